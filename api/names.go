@@ -1,0 +1,50 @@
+// Package api holds every annotation, label and condition name that users see.
+package api
+
+// Group is the API group, and the prefix of annotations and labels.
+const Group = "scaledown.cluster.x-k8s.io"
+
+// Annotations that users set.
+const (
+	// DeletePolicyAnnotation names the policy of a MachineSet, MachineDeployment or Cluster.
+	DeletePolicyAnnotation = Group + "/delete-policy"
+	// PreserveInstanceAnnotation keeps a Machine and its VM, for good or until a date.
+	PreserveInstanceAnnotation = Group + "/preserve-instance"
+	// AllowDeleteAnnotation lifts the control-plane and local-data guards from a Machine.
+	AllowDeleteAnnotation = Group + "/allow-delete"
+	// AllowDataLossAnnotation on a PersistentVolumeClaim lets its data go with the Machine.
+	AllowDataLossAnnotation = Group + "/allow-data-loss"
+	// DrainFirstAnnotation on a Machine or Cluster starts the drain without waiting for other pre-drain hooks.
+	DrainFirstAnnotation = Group + "/drain-first"
+)
+
+// NoPolicy is the value of DeletePolicyAnnotation that opts out.
+const NoPolicy = "None"
+
+// Labels and annotations that the manager sets.
+const (
+	// CoveredLabel marks the Machines whose deletes fail closed.
+	CoveredLabel = Group + "/covered"
+	// PreservedLabel marks the InfraMachine of a preserved Machine, and that Machine once the former is done.
+	PreservedLabel = Group + "/preserved"
+	// DrainHook holds core while the manager drains.
+	DrainHook = "pre-drain.delete.hook.machine.cluster.x-k8s.io/scaledown"
+	// TerminateHook holds core before it destroys a protected Machine's VM.
+	TerminateHook = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/scaledown"
+	// Owner is the value of both hooks, and of core's annotations where the manager added them.
+	Owner = "capi-scaledown"
+	// DisabledScaleDownAnnotation records on a Node that the manager added AutoscalerDisabledAnnotation.
+	DisabledScaleDownAnnotation = Group + "/disabled-scale-down"
+	// QuorumLease is the Lease, one per namespace, that records admitted control-plane deletes.
+	QuorumLease = "capi-scaledown-quorum"
+)
+
+// Names that other projects own.
+const (
+	// AutoscalerDisabledAnnotation keeps the cluster autoscaler from choosing a Node.
+	AutoscalerDisabledAnnotation = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+	// AutoscalerTaint is on a Node that the cluster autoscaler is removing.
+	AutoscalerTaint = "ToBeDeletedByClusterAutoscaler"
+	// CarinaMigrationAnnotation on a Pod says that its local volumes may be lost.
+	CarinaMigrationAnnotation = "carina.storage.io/allow-pod-migration-if-node-notready"
+)

@@ -1,0 +1,129 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// DeletePolicy says in which order the Machines of a shrinking MachineSet go.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=cluster-api
+// +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io="
+// +kubebuilder:metadata:labels="clusterctl.cluster.x-k8s.io/move="
+// +kubebuilder:printcolumn:name="Valid",type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
+// +kubebuilder:printcolumn:name="Local data",type=string,JSONPath=`.spec.localData`
+// +kubebuilder:printcolumn:name="Max deleting",type=string,JSONPath=`.spec.maxDeleting`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Valid")].message`
+type DeletePolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// +optional
+	Spec DeletePolicySpec `json:"spec,omitzero"`
+	// +optional
+	Status DeletePolicyStatus `json:"status,omitzero"`
+}
+
+// DeletePolicySpec is a policy. The built-in policies have this form too.
+type DeletePolicySpec struct {
+	// order lists up to 32 rules. The first that tells two Machines apart decides. Machines that are deleting
+	// or that the autoscaler has drained always come before, and age and name after. Left out, it is the order of the Custom policy.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=32
+	Order []OrderRule `json:"order,omitempty"`
+
+	// protect lists up to 16 expressions. A scale-down never takes a Machine for which one is true, or fails.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=16
+	Protect []ProtectRule `json:"protect,omitempty"`
+
+	// localData says what becomes of a Machine that holds node-local data: Keep, Last or Ignore.
+	// +optional
+	// +kubebuilder:default=Keep
+	// +kubebuilder:validation:MaxLength=32
+	LocalData LocalData `json:"localData,omitempty"`
+
+	// maxDeleting bounds how many Machines of a set are deleting at once: a number, or a percentage of the
+	// set's Machines, rounded up.
+	// +optional
+	MaxDeleting *intstr.IntOrString `json:"maxDeleting,omitempty"`
+}
+
+// OrderRule is a built-in criterion, or a named expression.
+type OrderRule struct {
+	// criterion names a built-in criterion.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	Criterion string `json:"criterion,omitempty"`
+
+	// name is what Events, metrics and plans call the expression.
+	// +optional
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name,omitempty"`
+
+	// expression is CEL over machine, node and pods. True goes before false, and a higher number before a lower.
+	// +optional
+	// +kubebuilder:validation:MaxLength=4096
+	Expression string `json:"expression,omitempty"`
+}
+
+// ProtectRule keeps Machines from scale-down.
+type ProtectRule struct {
+	// name is what conditions and plans call the expression.
+	// +kubebuilder:validation:MaxLength=63
+	Name string `json:"name"`
+
+	// expression is CEL over machine, node and pods. True protects.
+	// +kubebuilder:validation:MaxLength=4096
+	Expression string `json:"expression"`
+}
+
+// Limits of a DeletePolicySpec, as in its schema.
+const (
+	MaxOrderRules       = 32
+	MaxProtectRules     = 16
+	MaxExpressionLength = 4096
+)
+
+// LocalData says what becomes of a Machine that holds node-local data.
+type LocalData string
+
+// Values of LocalData.
+const (
+	// LocalDataKeep keeps it from scale-down and remediation.
+	LocalDataKeep LocalData = "Keep"
+	// LocalDataLast lets a scale-down take it after all others, and keeps it from remediation.
+	LocalDataLast LocalData = "Last"
+	// LocalDataIgnore treats it like any other Machine.
+	LocalDataIgnore LocalData = "Ignore"
+)
+
+// DeletePolicyStatus says whether a policy can be used.
+type DeletePolicyStatus struct {
+	// conditions holds Valid.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// GetConditions returns the policy's conditions.
+func (p *DeletePolicy) GetConditions() []metav1.Condition { return p.Status.Conditions }
+
+// SetConditions replaces the policy's conditions.
+func (p *DeletePolicy) SetConditions(conditions []metav1.Condition) { p.Status.Conditions = conditions }
+
+// DeletePolicyList is a list of DeletePolicies.
+//
+// +kubebuilder:object:root=true
+type DeletePolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []DeletePolicy `json:"items"`
+}

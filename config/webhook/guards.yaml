@@ -1,0 +1,141 @@
+# Each guard that fails closed sees only the deletes that it protects, so an outage blocks no others.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: guards
+  annotations:
+    cert-manager.io/inject-ca-from: capi-scaledown-system/capi-scaledown-webhook
+webhooks:
+  # Refuses core's own pick in a covered set, and remediation that would lose local data.
+  - name: gate-covered.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /gate-covered}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [cluster.x-k8s.io], apiVersions: [v1beta2], operations: [DELETE], resources: [machines]}
+    objectSelector:
+      matchExpressions:
+        - {key: scaledown.cluster.x-k8s.io/covered, operator: Exists}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: in-a-set
+        expression: >-
+          oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineSet')
+
+  # The same, for a set that opted in a moment ago.
+  - name: gate-unlabelled.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /gate-unlabelled}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: [cluster.x-k8s.io], apiVersions: [v1beta2], operations: [DELETE], resources: [machines]}
+    objectSelector:
+      matchExpressions:
+        - {key: scaledown.cluster.x-k8s.io/covered, operator: DoesNotExist}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: in-a-set
+        expression: >-
+          oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineSet')
+
+  # Refuses the delete of a preserved Machine.
+  - name: preserve.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /preserve}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [cluster.x-k8s.io], apiVersions: [v1beta2], operations: [DELETE], resources: [machines]}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: preserved
+        expression: >-
+          oldObject.metadata.?annotations[?'scaledown.cluster.x-k8s.io/preserve-instance']
+          .orValue('false').trim().lowerAscii() != 'false'
+
+  # Refuses the delete of its InfraMachine, which the manager labels. A provider may use any API group.
+  - name: preserve-inframachine.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /preserve-infrastructure}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: ["*"], apiVersions: ["*"], operations: [DELETE], resources: ["*"], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: scaledown.cluster.x-k8s.io/preserved, operator: Exists}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: not-the-machine
+        expression: >-
+          request.kind.group != 'cluster.x-k8s.io'
+
+  # The same before the label is there, and for the InfraCluster.
+  - name: preserve-unlabelled.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /preserve-infrastructure}}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    rules:
+      - {apiGroups: ["*"], apiVersions: ["*"], operations: [DELETE], resources: ["*"], scope: Namespaced}
+    objectSelector:
+      matchExpressions:
+        - {key: cluster.x-k8s.io/cluster-name, operator: Exists}
+        - {key: scaledown.cluster.x-k8s.io/preserved, operator: DoesNotExist}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: of-a-provider
+        expression: >-
+          request.kind.group.contains('.') &&
+          !(request.kind.group in ['cluster.x-k8s.io', 'bootstrap.cluster.x-k8s.io', 'controlplane.cluster.x-k8s.io'])
+      - name: of-a-machine-or-cluster
+        expression: >-
+          oldObject.metadata.?ownerReferences.orValue([])
+          .exists(o, o.kind in ['Machine', 'Cluster'] && o.apiVersion.startsWith('cluster.x-k8s.io/'))
+
+  # Guards the last master and etcd's quorum. The kubeadm control plane and the override work without the manager.
+  - name: control-plane.scaledown.cluster.x-k8s.io
+    clientConfig: {service: {name: webhook, namespace: system, path: /control-plane}}
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [cluster.x-k8s.io], apiVersions: [v1beta2], operations: [DELETE], resources: [machines]}
+    objectSelector:
+      matchExpressions:
+        - {key: cluster.x-k8s.io/control-plane, operator: Exists}
+    matchConditions:
+      - name: first-delete-and-no-move
+        expression: >-
+          !has(oldObject.metadata.deletionTimestamp) &&
+          !('clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.?annotations.orValue({}))
+      - name: not-kubeadm
+        expression: >-
+          !request.userInfo.username.matches('^system:serviceaccount:[^:]+:capi-kubeadm-control-plane-manager$')
+      - name: not-overridden
+        expression: >-
+          !(oldObject.metadata.?annotations[?'scaledown.cluster.x-k8s.io/allow-delete']
+          .orValue('false').trim().lowerAscii() in ['', 'true'])

@@ -1,0 +1,68 @@
+package deletepolicy
+
+import (
+	"strings"
+
+	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
+)
+
+// custom is the order of the Custom policy. Every policy ends with age, then name.
+var custom = order(
+	"Deleting",
+	"AutoscalerDrained",
+	"NoNode",
+	"Marked",
+	"NotReady",
+	"Failed",
+	"Updating",
+)
+
+// leastDisruptive is the order that the LeastDisruptive policy adds to custom.
+var leastDisruptive = order(
+	"Cordoned",
+	"DoNotDisrupt",
+	"DatabasePrimary",
+	"BudgetBlocked",
+	"ZoneBalance",
+	"EvictionCost",
+)
+
+var builtins = []*Policy{
+	mustCompile("Custom", custom),
+	mustCompile("LeastDisruptive", append(custom, leastDisruptive...)),
+}
+
+// Builtin returns the built-in policy of that name, in any letter case, or nil.
+func Builtin(name string) *Policy {
+	for _, p := range builtins {
+		if strings.EqualFold(p.Name, strings.TrimSpace(name)) {
+			return p
+		}
+	}
+	return nil
+}
+
+// BuiltinNames lists the built-in policies.
+func BuiltinNames() []string {
+	names := make([]string, len(builtins))
+	for i, p := range builtins {
+		names[i] = p.Name
+	}
+	return names
+}
+
+func order(names ...string) []v1alpha1.OrderRule {
+	rules := make([]v1alpha1.OrderRule, len(names))
+	for i, name := range names {
+		rules[i].Criterion = name
+	}
+	return rules
+}
+
+func mustCompile(name string, rules []v1alpha1.OrderRule) *Policy {
+	p, errs := compile(name, v1alpha1.DeletePolicySpec{Order: rules}, rules)
+	if len(errs) > 0 {
+		panic(errs.ToAggregate())
+	}
+	return p
+}

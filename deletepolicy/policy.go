@@ -1,0 +1,152 @@
+package deletepolicy
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/capi-scaledown/capi-scaledown/api"
+	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
+	"github.com/capi-scaledown/capi-scaledown/machine"
+)
+
+// Policy is a compiled DeletePolicySpec. It is safe for concurrent use.
+type Policy struct {
+	Name      string
+	LocalData v1alpha1.LocalData
+	// Needs is what a plan must read from the workload cluster.
+	Needs machine.Evidence
+	// HoldNeeds is the part of Needs that says which Machines are protected.
+	HoldNeeds machine.Evidence
+
+	order       []Criterion
+	protect     []Criterion
+	maxDeleting *intstr.IntOrString
+}
+
+// StockOrders are the values that core itself accepts in a set's deletion order.
+var StockOrders = []string{"Random", "Newest", "Oldest"}
+
+// Compile checks a user's policy and prepares it for planning.
+func Compile(policy *v1alpha1.DeletePolicy) (*Policy, field.ErrorList) {
+	p, errs := compile(policy.Name, policy.Spec, custom)
+	for _, reserved := range slices.Concat(BuiltinNames(), StockOrders, []string{api.NoPolicy}) {
+		if strings.EqualFold(policy.Name, reserved) {
+			errs = append(errs, field.Invalid(field.NewPath("metadata", "name"), policy.Name, "is the name of a built-in policy; choose another"))
+		}
+	}
+	if len(errs) > 0 {
+		return nil, errs
+	}
+	return p, nil
+}
+
+func compile(name string, spec v1alpha1.DeletePolicySpec, defaultOrder []v1alpha1.OrderRule) (*Policy, field.ErrorList) {
+	path := field.NewPath("spec")
+	if len(spec.Order) > v1alpha1.MaxOrderRules {
+		return nil, field.ErrorList{field.TooMany(path.Child("order"), len(spec.Order), v1alpha1.MaxOrderRules)}
+	}
+	if len(spec.Protect) > v1alpha1.MaxProtectRules {
+		return nil, field.ErrorList{field.TooMany(path.Child("protect"), len(spec.Protect), v1alpha1.MaxProtectRules)}
+	}
+	if len(spec.Order) == 0 {
+		spec.Order = defaultOrder
+	}
+	p := &Policy{Name: name, order: []Criterion{deleting, drained}}
+	errs := field.ErrorList{
+		p.setLocalData(spec.LocalData, path.Child("localData")),
+		p.setMaxDeleting(spec.MaxDeleting, path.Child("maxDeleting")),
+	}
+	for i, rule := range spec.Order {
+		errs = append(errs, p.addOrder(rule, path.Child("order").Index(i)))
+	}
+	for i, rule := range spec.Protect {
+		errs = append(errs, p.addExpression(&p.protect, rule.Name, rule.Expression, true, path.Child("protect").Index(i)))
+	}
+	for _, c := range p.protect {
+		p.HoldNeeds |= c.Needs
+	}
+	return p, slices.DeleteFunc(errs, func(err *field.Error) bool { return err == nil })
+}
+
+func (p *Policy) setLocalData(value v1alpha1.LocalData, path *field.Path) *field.Error {
+	known := []v1alpha1.LocalData{v1alpha1.LocalDataKeep, v1alpha1.LocalDataLast, v1alpha1.LocalDataIgnore}
+	typed := cmp.Or(strings.TrimSpace(string(value)), string(v1alpha1.LocalDataKeep))
+	i := slices.IndexFunc(known, func(k v1alpha1.LocalData) bool { return strings.EqualFold(string(k), typed) })
+	if i < 0 {
+		return field.NotSupported(path, value, known)
+	}
+	p.LocalData = known[i]
+	if p.LocalData != v1alpha1.LocalDataIgnore {
+		p.Needs, p.HoldNeeds = machine.Volumes, machine.Volumes
+	}
+	if p.LocalData == v1alpha1.LocalDataLast {
+		p.order = append(p.order, localDataLast)
+	}
+	return nil
+}
+
+func (p *Policy) setMaxDeleting(value *intstr.IntOrString, path *field.Path) *field.Error {
+	if value == nil {
+		return nil
+	}
+	limit := intstr.Parse(strings.ReplaceAll(value.String(), " ", ""))
+	if n, err := intstr.GetScaledValueFromIntOrPercent(&limit, 100, true); err != nil || n < 1 || limit.Type == intstr.String && n > 100 {
+		return field.Invalid(path, value.String(), "must be a whole number of at least 1, or a percentage from 1% to 100%")
+	}
+	p.maxDeleting = &limit
+	return nil
+}
+
+func (p *Policy) addOrder(rule v1alpha1.OrderRule, path *field.Path) *field.Error {
+	switch {
+	case rule.Criterion == "" && rule.Expression == "":
+		return field.Required(path, "give a criterion, or a name and an expression")
+	case rule.Criterion == "":
+		return p.addExpression(&p.order, rule.Name, rule.Expression, false, path)
+	case rule.Name != "" || rule.Expression != "":
+		return field.Forbidden(path, "give either a criterion, or a name and an expression")
+	}
+	c, found := findCriterion(rule.Criterion)
+	if !found {
+		return field.NotSupported(path.Child("criterion"), rule.Criterion, criterionNames())
+	}
+	if c.Name == deleting.Name || c.Name == drained.Name {
+		return nil // These two are first, wherever they are listed.
+	}
+	return p.add(&p.order, c, path.Child("criterion"))
+}
+
+func (p *Policy) addExpression(to *[]Criterion, name, expression string, boolOnly bool, path *field.Path) *field.Error {
+	name = strings.TrimSpace(name)
+	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
+		return field.Invalid(path.Child("name"), name, "must be 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each end")
+	}
+	c, err := compileExpression(name, expression, boolOnly, path.Child("expression"))
+	if err != nil {
+		return err
+	}
+	return p.add(to, c, path.Child("name"))
+}
+
+func (p *Policy) add(to *[]Criterion, c Criterion, path *field.Path) *field.Error {
+	if slices.ContainsFunc(*to, func(other Criterion) bool { return strings.EqualFold(other.Name, c.Name) }) {
+		return field.Duplicate(path, c.Name)
+	}
+	*to = append(*to, c)
+	p.Needs |= c.Needs
+	return nil
+}
+
+// Criteria lists every name that Place.Criterion can have under this policy.
+func (p *Policy) Criteria() []string {
+	names := []string{newest.Name, oldest.Name, ByName, AllGo}
+	for _, c := range p.order[1:] {
+		names = append(names, c.Name)
+	}
+	return names
+}

@@ -1,0 +1,157 @@
+package deletepolicy
+
+import (
+	"container/heap"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/capi-scaledown/capi-scaledown/machine"
+)
+
+// candidate is a Machine with its rank under each criterion, computed once before the sort.
+type candidate struct {
+	facts *machine.Facts
+	ranks []float64
+	// protectedBy is the policy's own hold on it.
+	protectedBy *machine.Hold
+	errs        []error
+}
+
+// judge evaluates every criterion for every Machine, on all cores: a large set has many Pods to look at.
+func (p *Policy) judge(order []Criterion, facts []*machine.Facts) []*candidate {
+	all := make([]*candidate, len(facts))
+	storage := make([]candidate, len(facts))
+	ranks := make([]float64, len(facts)*len(order))
+	var wg sync.WaitGroup
+	size := max(256, len(facts)/runtime.GOMAXPROCS(0)+1)
+	for start := 0; start < len(facts); start += size {
+		wg.Go(func() {
+			for i := start; i < min(start+size, len(facts)); i++ {
+				storage[i] = candidate{facts: facts[i], ranks: ranks[i*len(order) : (i+1)*len(order)]}
+				all[i] = &storage[i]
+				for j := range order {
+					all[i].ranks[j] = all[i].rank(&order[j])
+				}
+				all[i].protectedBy = p.protects(all[i])
+			}
+		})
+	}
+	wg.Wait()
+	return all
+}
+
+// failed is the rank of a Machine for which a criterion could not be evaluated.
+var failed = math.Inf(-1)
+
+func (c *candidate) rank(by *Criterion) float64 {
+	rank, err := by.Rank(c.facts)
+	if err == nil && (math.IsNaN(rank) || math.IsInf(rank, 0)) {
+		err = fmt.Errorf("%v is not a finite number", rank)
+	}
+	if err != nil {
+		c.errs = append(c.errs, fmt.Errorf("rule %s failed for Machine %s: %w", by.Name, c.facts.Machine.Name, err))
+		return failed
+	}
+	return rank
+}
+
+func (p *Policy) protects(c *candidate) *machine.Hold {
+	for i := range p.protect {
+		rule, m := &p.protect[i], c.facts.Machine
+		rank := c.rank(rule)
+		if rank == 0 {
+			continue
+		}
+		evidence := fmt.Sprintf("rule %s of DeletePolicy %s is true", rule.Name, p.Name)
+		if rank == failed {
+			evidence = c.errs[len(c.errs)-1].Error()
+		}
+		return &machine.Hold{
+			Machine: m.Name, Rule: machine.RulePolicy, Evidence: evidence,
+			Override: fmt.Sprintf("kubectl delete -n %s machines.cluster.x-k8s.io %s", m.Namespace, m.Name),
+		}
+	}
+	return nil
+}
+
+// differ returns the first criterion that tells a from b, or -1.
+func differ(a, b *candidate) int {
+	for i, rank := range a.ranks {
+		if rank != b.ranks[i] {
+			return i
+		}
+	}
+	return -1
+}
+
+// compare is negative if a goes before b.
+func compare(a, b *candidate) int {
+	switch i := differ(a, b); {
+	case i < 0:
+		return strings.Compare(a.facts.Machine.Name, b.facts.Machine.Name)
+	case a.ranks[i] > b.ranks[i]:
+		return -1
+	}
+	return 1
+}
+
+// inOrder calls visit for each candidate in turn. visit reports whether the Machine leaves its zone.
+//
+// Within a zone the order is fixed, so each zone is a sorted queue, and the next Machine is the best of their heads.
+func inOrder(order []Criterion, all []*candidate, visit func(*candidate) (leaves bool)) {
+	slices.SortFunc(all, compare)
+	column := slices.IndexFunc(order, func(c Criterion) bool { return c.byZone })
+	if column < 0 {
+		for _, c := range all {
+			visit(c)
+		}
+		return
+	}
+	byName := map[string]*zone{}
+	var queues zones
+	for _, c := range all {
+		z := byName[c.facts.Zone()]
+		if z == nil {
+			z = &zone{}
+			byName[c.facts.Zone()], queues = z, append(queues, z)
+		}
+		z.queue, z.size = append(z.queue, c), z.size+1
+	}
+	for _, z := range queues {
+		z.queue[0].ranks[column] = z.size
+	}
+	for heap.Init(&queues); len(queues) > 0; {
+		z := queues[0]
+		if visit(z.queue[0]) {
+			z.size--
+		}
+		if z.queue = z.queue[1:]; len(z.queue) == 0 {
+			heap.Pop(&queues)
+			continue
+		}
+		z.queue[0].ranks[column] = z.size
+		heap.Fix(&queues, 0)
+	}
+}
+
+type zone struct {
+	queue []*candidate
+	size  float64
+}
+
+// zones is a heap by each zone's next Machine.
+type zones []*zone
+
+func (z zones) Len() int           { return len(z) }
+func (z zones) Less(i, j int) bool { return compare(z[i].queue[0], z[j].queue[0]) < 0 }
+func (z zones) Swap(i, j int)      { z[i], z[j] = z[j], z[i] }
+func (z *zones) Push(x any)        { *z = append(*z, x.(*zone)) }
+func (z *zones) Pop() any {
+	last := (*z)[len(*z)-1]
+	*z = (*z)[:len(*z)-1]
+	return last
+}

@@ -1,0 +1,97 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/capi-scaledown/capi-scaledown/internal/text"
+)
+
+// Stage is how far a drain has come.
+type Stage int
+
+// The stages.
+const (
+	// Connecting means that the Node has not been seen yet.
+	Connecting Stage = iota
+	Evicting
+	Detaching
+	Done
+)
+
+// Progress is the state of one drain.
+type Progress struct {
+	Stage Stage
+	// Total is how many Pods have had to move.
+	Total int
+	// Pods are those that stay.
+	Pods []Blocker
+	// Volumes are those still attached, in the Detaching stage.
+	Volumes []string
+	// CoreWouldWait is true when a completed Pod is left that core's own drain would wait for.
+	CoreWouldWait bool
+	// Moved is when a Pod or volume last left, or when watching began.
+	Moved time.Time
+	// Err is why the workload cluster cannot be seen or changed now.
+	Err error
+}
+
+const (
+	headline      = "%d of %d Pods moved"
+	maxReportSize = 8 << 10
+)
+
+// TotalIn reads Total back from a Report, so that the count outlives the process.
+func TotalIn(report string) int {
+	var moved, total int
+	_, _ = fmt.Sscanf(report, headline, &moved, &total) // A report with no count gives zero.
+	return total
+}
+
+// Report says in one bounded message what the drain that began at start waits for. It names times rather than
+// durations, so it stays the same while nothing changes.
+func (p Progress) Report(start time.Time) string {
+	var lines []string
+	if p.Err != nil {
+		lines = append(lines, "the workload cluster gives an error: "+text.Clip(text.Line(p.Err.Error()), 300))
+	}
+	if p.Stage == Connecting {
+		return text.Bullets("The Pods on the Node cannot be seen yet", lines, 1)
+	}
+	if len(p.Volumes) > 0 {
+		lines = append(lines, fmt.Sprintf("%s still attached: %s", text.Count(len(p.Volumes), "volume"), text.List(p.Volumes, ", ", 20)))
+	}
+	heading := fmt.Sprintf(headline, p.Total-len(p.Pods), p.Total)
+	if len(p.Pods) > 0 {
+		heading += fmt.Sprintf("; %d still on the Node:", len(p.Pods))
+	}
+	return text.Clip(text.Bullets(heading, append(lines, podLines(p.Pods, start)...), 30), maxReportSize)
+}
+
+// podLines gives Pods that stay for the same reason one line.
+func podLines(pods []Blocker, start time.Time) []string {
+	pods = slices.SortedFunc(slices.Values(pods), func(a, b Blocker) int {
+		return cmp.Or(cmp.Compare(slices.Index(Causes, a.Cause), slices.Index(Causes, b.Cause)), strings.Compare(a.Pod, b.Pod))
+	})
+	var reasons []string
+	names := map[string][]string{}
+	for _, pod := range pods {
+		since := start
+		if pod.Since.After(start) {
+			since = pod.Since
+		}
+		reason := fmt.Sprintf("%s (since %s)", pod.Detail, since.UTC().Format(time.RFC3339))
+		if names[reason] == nil {
+			reasons = append(reasons, reason)
+		}
+		names[reason] = append(names[reason], pod.Pod)
+	}
+	lines := make([]string, len(reasons))
+	for i, reason := range reasons {
+		lines[i] = text.List(names[reason], ", ", 20) + ": " + reason
+	}
+	return lines
+}

@@ -1,0 +1,59 @@
+package sandbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+// Programs says where the sources and programs are.
+type Programs struct {
+	// Root is this repository, and ClusterAPI the source of the Cluster API module.
+	Root, ClusterAPI string
+	kubernetes       string
+}
+
+// FindPrograms fetches the Kubernetes programs and builds Cluster API's manager, unless that is done.
+func FindPrograms(ctx context.Context, progress io.Writer) (Programs, error) {
+	var p Programs
+	gomod, err := p.output(ctx, progress, "go", "env", "GOMOD")
+	if err != nil {
+		return p, err
+	}
+	p.Root = filepath.Dir(gomod)
+	if p.kubernetes, err = p.output(ctx, progress, "bash", "hack/kubernetes.sh"); err != nil {
+		return p, err
+	}
+	if _, err = p.Build(ctx, progress, "sigs.k8s.io/cluster-api/core"); err != nil {
+		return p, err
+	}
+	p.ClusterAPI, err = p.output(ctx, progress, "go", "list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api")
+	return p, err
+}
+
+// Kubernetes is the path of etcd, kubectl or a kube-* program.
+func (p Programs) Kubernetes(name string) string { return filepath.Join(p.kubernetes, name) }
+
+// Built is the path of a program that Build has built.
+func (p Programs) Built(name string) string { return filepath.Join(p.Root, ".tools", "bin", name) }
+
+// Build builds a main package into the tool folder and returns the program's path.
+func (p Programs) Build(ctx context.Context, progress io.Writer, pkg string, flags ...string) (string, error) {
+	path := p.Built(filepath.Base(pkg))
+	_, _ = fmt.Fprintf(progress, "Building %s (minutes the first time, then seconds)\n", pkg)
+	_, err := p.output(ctx, progress, "go", append(append([]string{"build", "-o", path}, flags...), pkg)...)
+	return path, err
+}
+
+func (p Programs) output(ctx context.Context, progress io.Writer, name string, args ...string) (string, error) {
+	command := exec.CommandContext(ctx, name, args...)
+	command.Dir, command.Stderr = p.Root, progress
+	out, err := command.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", command, err)
+	}
+	return strings.TrimSpace(string(out)), nil
+}

@@ -1,0 +1,61 @@
+package machine
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capi-scaledown/capi-scaledown/internal/text"
+)
+
+// LocalClaims names the claims whose data is lost if the Machine goes along with the Nodes in leaving.
+func (f *Facts) LocalClaims(leaving sets.Set[string]) []string {
+	var claims []string
+	for _, v := range f.volumes {
+		if v.onlyOn(f.NodeName(), leaving) {
+			claims = append(claims, v.claim)
+		}
+	}
+	slices.Sort(claims)
+	return claims
+}
+
+// LocalDataHold keeps a Machine that has LocalClaims, unless a person has chosen to lose them.
+func (f *Facts) LocalDataHold(leaving sets.Set[string]) *Hold {
+	claims := f.LocalClaims(leaving)
+	if len(claims) == 0 || f.MarkedByPerson() || DeleteAllowed(f.Machine) {
+		return nil
+	}
+	return guardHold(f.Machine, RuleLocalData, "only its Node %s can reach the data of %s %s",
+		f.NodeName(), text.Count(len(claims), "claim"), text.List(claims, ", ", 5))
+}
+
+// RemediationHold keeps core from replacing a Machine that holds local data, or might.
+func (f *Facts) RemediationHold() *Hold {
+	if h := f.EvidenceHold(); h != nil && !DeleteAllowed(f.Machine) {
+		return h
+	}
+	return f.LocalDataHold(nil)
+}
+
+// ClaimNamespaces names the namespaces of all node-local claims that the Machine's Node can reach.
+func (f *Facts) ClaimNamespaces() []string {
+	namespaces := make([]string, len(f.volumes))
+	for i, v := range f.volumes {
+		namespaces[i], _, _ = strings.Cut(v.claim, "/")
+	}
+	return namespaces
+}
+
+// LeavingNodes names the Nodes of the deleting Machines.
+func LeavingNodes(machines []*clusterv1.Machine) []string {
+	var nodes []string
+	for _, m := range machines {
+		if m.DeletionTimestamp != nil {
+			nodes = append(nodes, m.Status.NodeRef.Name)
+		}
+	}
+	return nodes
+}

@@ -1,0 +1,88 @@
+package webhooks
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/capi-scaledown/capi-scaledown/api"
+	"github.com/capi-scaledown/capi-scaledown/machine"
+)
+
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=create
+// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,resourceNames=capi-scaledown-quorum,verbs=get;update
+
+const (
+	// reservedFor outlasts any request: after it, an admitted DELETE has either happened or never will.
+	reservedFor       = time.Minute
+	reservationPrefix = "reserved." + api.Group + "/"
+)
+
+// controlPlane guards the last master and etcd's quorum.
+//
+// An admitted DELETE does not show at once, so each is recorded in a Lease first. The Lease is read before the
+// Machines and written only if it has not changed, so of two requests, on any replicas, the second sees the first.
+func (h *Handlers) controlPlane(ctx context.Context, req admission.Request, m *clusterv1.Machine) (admission.Response, error) {
+	if h.Scope.IsControlPlane(req.UserInfo.Username) || !h.Scope.Includes(m) {
+		return allow, nil
+	}
+	cluster, err := h.Live.Cluster(ctx, m.Namespace, m.Spec.ClusterName)
+	if err != nil {
+		return allow, client.IgnoreNotFound(err)
+	}
+	// Another webhook refuses a preserved Machine, and a reservation for it would only hold up the others.
+	reserve := !ptr.Deref(req.DryRun, false) && !machine.Preserved(m, time.Now()).Active
+	var hold *machine.Hold
+	raced := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
+	err = retry.OnError(wait.Backoff{Steps: 20, Duration: 5 * time.Millisecond, Jitter: 4}, raced, func() error {
+		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: api.QuorumLease}}
+		if err := h.Client.Get(ctx, client.ObjectKeyFromObject(lease), lease); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		controlPlane, err := h.Live.ControlPlane(ctx, cluster, m)
+		if err != nil {
+			return err
+		}
+		controlPlane.Reserved = reservations(lease, controlPlane.Now)
+		if hold = controlPlane.Hold(m); hold != nil || controlPlane.TornDown || !reserve {
+			return nil
+		}
+		metav1.SetMetaDataAnnotation(&lease.ObjectMeta, reservationPrefix+string(m.UID), time.Now().UTC().Format(time.RFC3339))
+		if lease.ResourceVersion == "" {
+			return h.Client.Create(ctx, lease)
+		}
+		return h.Client.Update(ctx, lease)
+	})
+	if err != nil {
+		return allow, err
+	}
+	return verdict(hold), nil
+}
+
+// reservations drops those that have run out from lease, and returns the rest.
+func reservations(lease *coordinationv1.Lease, now time.Time) sets.Set[types.UID] {
+	reserved := sets.New[types.UID]()
+	maps.DeleteFunc(lease.Annotations, func(key, value string) bool {
+		uid, ours := strings.CutPrefix(key, reservationPrefix)
+		at, err := time.Parse(time.RFC3339, value)
+		live := ours && err == nil && now.Sub(at) < reservedFor
+		if live {
+			reserved.Insert(types.UID(uid))
+		}
+		return ours && !live
+	})
+	return reserved
+}
