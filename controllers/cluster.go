@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/clustercache"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -35,7 +34,7 @@ type clusterReconciler struct {
 
 func (r *clusterReconciler) setup(mgr ctrl.Manager) (err error) {
 	initialized := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-		return hasControlPlane(e.ObjectOld.(*clusterv1.Cluster)) != hasControlPlane(e.ObjectNew.(*clusterv1.Cluster))
+		return machine.HasControlPlane(e.ObjectOld.(*clusterv1.Cluster)) != machine.HasControlPlane(e.ObjectNew.(*clusterv1.Cluster))
 	}}
 	r.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster").
 		WithOptions(controller.Options{MaxConcurrentReconciles: 16}).
@@ -46,10 +45,6 @@ func (r *clusterReconciler) setup(mgr ctrl.Manager) (err error) {
 		WatchesRawSource(r.Clusters.GetClusterSource("cluster", toCluster, clustercache.WatchForProbeFailure(15*time.Second))).
 		Build(r)
 	return err
-}
-
-func hasControlPlane(cluster *clusterv1.Cluster) bool {
-	return ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false)
 }
 
 func (r *clusterReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -74,7 +69,7 @@ func (r *clusterReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ct
 	if err = errors.Join(err, r.setCondition(ctx, cluster, held)); err != nil {
 		return ctrl.Result{}, err
 	}
-	if !connected && hasControlPlane(cluster) {
+	if !connected && machine.HasControlPlane(cluster) {
 		after = 10 * time.Second // A probe that recovers sends no event.
 	}
 	return ctrl.Result{RequeueAfter: after}, nil
@@ -85,7 +80,7 @@ func (r *clusterReconciler) measure(ctx context.Context, cluster *clusterv1.Clus
 	key, labels := client.ObjectKeyFromObject(cluster), []string{cluster.Namespace, cluster.Name}
 	_, err := r.Clusters.GetRESTConfig(ctx, key)
 	connected = err == nil && r.Clusters.GetHealthCheckingState(ctx, key).ConsecutiveFailures == 0
-	if hasControlPlane(cluster) && cluster.DeletionTimestamp == nil {
+	if machine.HasControlPlane(cluster) && cluster.DeletionTimestamp == nil {
 		metrics.Connected.WithLabelValues(labels...).Set(metrics.Bool(connected))
 	} else {
 		metrics.Connected.DeleteLabelValues(labels...)

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
@@ -33,6 +34,13 @@ const EtcdGuardNamespace = "openshift-etcd"
 type Member struct {
 	Machine *clusterv1.Machine
 	Health  Health
+}
+
+// HasControlPlane reports whether the Cluster's control plane has ever come up. Core sets the status field only
+// for a control plane that has a provider.
+func HasControlPlane(cluster *clusterv1.Cluster) bool {
+	return conditions.IsTrue(cluster, clusterv1.ClusterControlPlaneInitializedCondition) ||
+		ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false)
 }
 
 // ReportsEtcdHealth reports whether the control plane's own provider inspects etcd, so that the workload cluster

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/controllers/external"
 	"sigs.k8s.io/cluster-api/util/annotations"
@@ -26,7 +25,7 @@ func (r Reader) ControlPlane(ctx context.Context, cluster *clusterv1.Cluster, m 
 	c := &machine.ControlPlane{
 		Now: time.Now(), TornDown: cluster.DeletionTimestamp != nil,
 		// clusterctl move drops all status, and keeps the Cluster paused meanwhile.
-		Initialized: ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false) || annotations.IsPaused(cluster, cluster),
+		Initialized: machine.HasControlPlane(cluster) || annotations.IsPaused(cluster, cluster),
 	}
 	if c.TornDown {
 		return c, nil

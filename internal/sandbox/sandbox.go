@@ -122,6 +122,10 @@ func (s *Sandbox) start(ctx context.Context, options Options) (err error) {
 		return err
 	}
 	s.onStop(s.Cloud.Stop)
+	// Core's role is aggregated, and core would back off if it came first.
+	if _, err := s.Management.Kubectl(ctx, "", "wait", "--for=jsonpath={.rules[0]}", "clusterrole/capi-aggregated-manager-role"); err != nil {
+		return err
+	}
 	return s.Core.Start(ctx)
 }
 

@@ -1,0 +1,166 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-scaledown/capi-scaledown/api"
+	"github.com/capi-scaledown/capi-scaledown/internal/sandbox"
+	"github.com/capi-scaledown/capi-scaledown/internal/sandbox/sim"
+)
+
+func TestPoweredOffMachineGoesWhereStockKeepsIt(t *testing.T) {
+	w := parallel(t)
+	early, late, stock := w.AddSet("early", 1, "Custom"), w.AddSet("late", 1, "Custom"), w.AddSet("stock", 1, "Newest")
+	var off, healthy []*clusterv1.Machine
+	for _, pool := range []*sandbox.Pool{early, late, stock} {
+		off, healthy = append(off, pool.Ready(1)[0]), append(healthy, pool.Grow(true))
+	}
+	for _, m := range off {
+		w.PowerOff(m)
+	}
+	ready := func(m *clusterv1.Machine) corev1.ConditionStatus { return w.node(m).Status.Conditions[0].Status }
+
+	time.Sleep(22 * time.Second) // Two renewals.
+	w.Expect(ready(off[0])).To(Equal(corev1.ConditionTrue), "Kubernetes should not have noticed yet")
+	early.Scale(1)
+	w.expectLeft(early, healthy[0])
+	w.Expect(w.events(early.Object, "MachineChosen")()).To(ConsistOf(containing(off[0].Name, "NotReady", "missed two heartbeats")))
+
+	for _, m := range off[1:] {
+		w.Eventually(w.condition(m, clusterv1.MachineNodeReadyCondition)).Should(HavePrefix("NodeReadyUnknown"))
+	}
+	late.Scale(1)
+	stock.Scale(1)
+	w.expectLeft(late, healthy[1])
+	w.expectLeft(stock, off[2])
+}
+
+func TestMachinesGoInTheOrderOfTheRules(t *testing.T) {
+	w := parallel(t)
+	pool := w.AddSet("a", 1, "Custom")
+	// Each is older than the one that must go after it, so age alone would give the reverse.
+	deleting := pool.Ready(1)[0]
+	nodeless, marked, notReady, failed, updating := pool.Grow(false), pool.Grow(true), pool.Grow(true), pool.Grow(true), pool.Grow(true)
+	older, newer := pool.Grow(true), pool.Grow(true)
+	w.Annotate(marked, "machine.openshift.io/delete-machine", "true")
+	w.SetReady(notReady, corev1.ConditionFalse)
+	w.Patch(sim.Object("SimMachine", w.Name, failed.Name), `{"status":{"failureReason":"UpdateError","failureMessage":"disk died"}}`)
+	w.Eventually(func() any { w.fresh(failed); return failed.Status.Deprecated.V1Beta1.FailureMessage }).ShouldNot(BeNil()) //nolint:staticcheck // It is what providers set.
+	w.Annotate(updating, clusterv1.UpdateInProgressAnnotation, "")
+	const hook = clusterv1.PreTerminateDeleteHookAnnotationPrefix + "/test"
+	w.Annotate(deleting, hook, "")
+	w.Must(w.delete(deleting))
+
+	pool.Scale(7)
+	w.expectUntouched(nodeless, marked, notReady, failed, updating, older, newer)
+	w.Unannotate(deleting, hook)
+	order := []*clusterv1.Machine{deleting, nodeless, marked, notReady, failed, updating, newer}
+	for i, m := range order {
+		pool.Scale(7 - i)
+		w.expectGone(m)
+	}
+
+	w.expectLeft(pool, older)
+	w.Expect(w.deleted()).To(Equal(names(order)))
+	w.Expect(w.events(pool.Object, "MachineChosen")()).To(ConsistOf(
+		containing(nodeless.Name, "rule NoNode"), containing(marked.Name, "rule Marked"), containing(notReady.Name, "rule NotReady"),
+		containing(failed.Name, "rule Failed"), containing(updating.Name, "rule Updating"), containing(newer.Name, "rule Newest")))
+}
+
+func TestOldestOrderReversesAge(t *testing.T) {
+	w := parallel(t)
+	pool := w.AddSet("a", 1, "oldest")
+	w.Annotate(pool.Object, api.DeletePolicyAnnotation, " custom ")
+	older := pool.Ready(1)[0]
+	newer := pool.Grow(true)
+
+	pool.Scale(1)
+
+	w.expectLeft(pool, newer)
+	w.Expect(w.events(pool.Object, "MachineChosen")()).To(ConsistOf(containing(older.Name, "rule Oldest")))
+}
+
+// autoscalerRemoves does to m what the cluster autoscaler does before it lowers the replicas.
+func (w *world) autoscalerRemoves(m *clusterv1.Machine) {
+	w.Must(w.Workload.Patch(w.Ctx, w.node(m), sandbox.MergePatch(`{"spec":{"taints":[{"key":%q,"value":"1","effect":"NoSchedule"}]}}`, api.AutoscalerTaint)))
+	w.Annotate(m, clusterv1.DeleteMachineAnnotation, time.Now().String())
+}
+
+func TestAutoscalersChoiceBeatsAProvisioningMachine(t *testing.T) {
+	w := parallel(t)
+	pool := w.AddSet("a", 1, "Custom")
+	drained := pool.Ready(1)[0]
+	provisioning := pool.Grow(false)
+
+	w.autoscalerRemoves(drained)
+	pool.Scale(1)
+
+	w.expectLeft(pool, provisioning)
+}
+
+func TestScalingDuringALongDrainDeletesExactlyOneMore(t *testing.T) {
+	w := parallel(t)
+	pool := w.AddSet("a", 4, "Custom")
+	m := pool.Ready(4)
+	for _, each := range m {
+		w.AddPod("slow-"+each.Name, each, sandbox.Annotated(sim.StopTime, "1h"))
+	}
+	pool.Scale(3)
+	w.Eventually(w.deleted).Should(HaveLen(1))
+
+	pool.Scale(2)
+	w.Eventually(w.deleted).Should(HaveLen(2))
+	pool.Scale(3)
+
+	w.Consistently(w.deleted).Should(HaveLen(2))
+	w.Expect(names(pool.Machines())).To(ConsistOf(names(m)))
+}
+
+func TestUnusedMarkInARolloutIsReported(t *testing.T) {
+	w := parallel(t)
+	pool := w.AddDeployment("a", 3, "Custom")
+	old := pool.Ready(3)
+	// The new Machine never joins, which holds the rollout half way.
+	w.Patch(sim.Object("SimMachineTemplate", w.Name, pool.Object.GetName()), `{"spec":{"template":{"spec":{"neverJoins":true}}}}`)
+	w.rollOut(pool)
+	w.Eventually(pool.Machines).Should(HaveLen(4))
+	fresh := pool.Machines()[3]
+	w.mark(fresh)
+	w.SetReady(old[0], corev1.ConditionFalse)
+
+	pool.Scale(2)
+
+	w.expectLeft(pool, old[1], old[2], fresh)
+	w.Expect(w.events(fresh, "MarkNotUsed")()).To(ConsistOf(containing(fresh.Name, "was not used", "took the replicas")))
+}
+
+func TestUnreachableClusterMakesNoMachineNotReady(t *testing.T) {
+	w := parallel(t, linked)
+	pool := w.AddSet("a", 2, "Custom")
+	m := pool.Ready(2)
+	newest, nodeless := pool.Grow(true), pool.Grow(false)
+	w.Link.Cut()
+	// Core writes this after five minutes. The oldest Machine gets it first, which would make it look worse.
+	w.fresh(m[0])
+	patch := client.MergeFrom(m[0].DeepCopy())
+	for i, c := range m[0].Status.Conditions {
+		if c.Type == clusterv1.MachineNodeReadyCondition || c.Type == clusterv1.MachineNodeHealthyCondition {
+			m[0].Status.Conditions[i].Status, m[0].Status.Conditions[i].Reason = "Unknown", clusterv1.MachineNodeConnectionDownReason
+		}
+	}
+	w.Must(w.Management.Status().Patch(w.Ctx, m[0], patch))
+
+	pool.Scale(2)
+
+	w.expectGone(nodeless)
+	w.Eventually(w.setReport(pool)).Should(containing(api.ReasonEvidenceMissing, "1 more Machine", "cannot be read"))
+	w.expectUntouched(m[0], m[1], newest)
+	w.Link.Restore()
+	w.expectLeft(pool, m...)
+}
