@@ -35,6 +35,14 @@ const (
 	Owner = "capi-scaledown"
 	// DisabledScaleDownAnnotation records on a Node that the manager added AutoscalerDisabledAnnotation.
 	DisabledScaleDownAnnotation = Group + "/disabled-scale-down"
+)
+
+// Names of the manager's own objects.
+const (
+	// Namespace is where it is installed by default.
+	Namespace = "capi-scaledown-system"
+	// LeaderLease is the Lease of its leader election.
+	LeaderLease = "capi-scaledown-leader"
 	// QuorumLease is the Lease, one per namespace, that records admitted control-plane deletes.
 	QuorumLease = "capi-scaledown-quorum"
 )

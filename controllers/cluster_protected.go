@@ -86,7 +86,7 @@ func (r *clusterReconciler) disableAutoscaler(ctx context.Context, cluster *clus
 	if set && !ours || set == disable && ours == disable {
 		return nil
 	}
-	workload, err := r.Live.Connect(ctx, client.ObjectKeyFromObject(cluster))
+	workload, err := r.Clusters.GetUncachedClient(ctx, client.ObjectKeyFromObject(cluster))
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -34,7 +35,9 @@ const (
 type drainMemory struct {
 	drainStart, detachStart time.Time
 	infraSeen, reported     time.Time
-	released                bool
+	// blindSince is when the workload cluster was lost.
+	blindSince time.Time
+	released   bool
 }
 
 func (r *machineReconciler) stopDrain(m client.ObjectKey) {
@@ -146,9 +149,13 @@ func (r *machineReconciler) advance(ctx context.Context, cluster *clusterv1.Clus
 	rules := &clusterv1.MachineDrainRuleList{}
 	rulesErr := r.Cached.Management.List(ctx, rules, client.InNamespace(m.Namespace))
 	config, err := r.Clusters.GetRESTConfig(ctx, client.ObjectKeyFromObject(cluster))
+	if err == nil && r.Clusters.GetHealthCheckingState(ctx, client.ObjectKeyFromObject(cluster)).ConsecutiveFailures > 1 {
+		// Watches would back off for up to a minute. New ones, when it answers again, are quicker.
+		err = errors.New("it does not answer health probes")
+	}
 	if err == nil {
 		request.Config = config
-		request.Client, err = r.Live.Connect(ctx, client.ObjectKeyFromObject(cluster))
+		request.Client, err = r.Clusters.GetUncachedClient(ctx, client.ObjectKeyFromObject(cluster))
 	}
 	var progress drain.Progress
 	if err = errors.Join(rulesErr, err); err == nil {
@@ -157,8 +164,10 @@ func (r *machineReconciler) advance(ctx context.Context, cluster *clusterv1.Clus
 	}
 	if err != nil {
 		r.drainer.Stop(client.ObjectKeyFromObject(m))
-		return drain.Progress{Err: err, Moved: memory.drainStart}
+		memory.blindSince = cmp.Or(memory.blindSince, time.Now())
+		return drain.Progress{Err: err, Moved: memory.blindSince}
 	}
+	memory.blindSince = time.Time{}
 	return progress
 }
 

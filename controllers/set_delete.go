@@ -148,7 +148,7 @@ func (r *setReconciler) cordon(ctx context.Context, s *shrink) {
 	if len(victims) < 2 {
 		return
 	}
-	workload, err := r.Live.Connect(ctx, client.ObjectKeyFromObject(s.cluster))
+	workload, err := r.Clusters.GetUncachedClient(ctx, client.ObjectKeyFromObject(s.cluster))
 	if err == nil {
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(parallelWrites)

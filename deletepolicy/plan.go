@@ -1,6 +1,7 @@
 package deletepolicy
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -73,14 +74,16 @@ func (p *Policy) Plan(r Request) Plan {
 	leaving := sets.New[string]()
 	inOrder(order, p.judge(order, r.Machines), func(c *candidate) bool {
 		place := Place{Facts: c.facts, Fate: Deleting, order: order, self: c}
-		if !place.Deleting() {
+		if isDeleting := c.ranks[0] > 0; !isDeleting {
 			place.Hold = p.hold(c, leaving)
 			place.Fate = fate(&place, open > 0, room > 0)
 		}
 		switch place.Fate {
 		case Deleting, Goes, Queued:
 			open, room = open-1, room-1
-			leaving.Insert(place.NodeName())
+			if place.ReachesLocalData() {
+				leaving.Insert(place.NodeName())
+			}
 		case Waits:
 			open, plan.Short = open-1, plan.Short+1
 		case Held, Stays:
@@ -110,25 +113,23 @@ func fate(place *Place, open, room bool) Fate {
 // Hold says why a scale-down may not take this Machine, were it the only one to go.
 func (p *Policy) Hold(f *machine.Facts) *machine.Hold {
 	c := &candidate{facts: f}
-	c.protectedBy = p.protects(c)
+	c.hold = p.fixedHold(c)
 	return p.hold(c, nil)
 }
 
-func (p *Policy) hold(c *candidate, leaving sets.Set[string]) *machine.Hold {
+func (p *Policy) fixedHold(c *candidate) *machine.Hold {
 	f := c.facts
-	if h := machine.PreserveHold(f.Machine, f.Now); h != nil {
+	if h := cmp.Or(machine.PreserveHold(f.Machine, f.Now), machine.PausedHold(f.Machine), f.EvidenceHold()); h != nil {
 		return h
 	}
-	if h := machine.PausedHold(f.Machine); h != nil {
-		return h
+	return p.protects(c)
+}
+
+func (p *Policy) hold(c *candidate, leaving sets.Set[string]) *machine.Hold {
+	if c.hold == nil && p.LocalData == v1alpha1.LocalDataKeep {
+		return c.facts.LocalDataHold(leaving)
 	}
-	if h := f.EvidenceHold(); h != nil {
-		return h
-	}
-	if c.protectedBy == nil && p.LocalData == v1alpha1.LocalDataKeep {
-		return f.LocalDataHold(leaving)
-	}
-	return c.protectedBy
+	return c.hold
 }
 
 // room is how many of a set's Machines may be deleting at once.

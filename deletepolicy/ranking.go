@@ -1,6 +1,7 @@
 package deletepolicy
 
 import (
+	"cmp"
 	"container/heap"
 	"fmt"
 	"math"
@@ -16,9 +17,12 @@ import (
 type candidate struct {
 	facts *machine.Facts
 	ranks []float64
-	// protectedBy is the policy's own hold on it.
-	protectedBy *machine.Hold
-	errs        []error
+	// hold is the one that does not depend on who else goes.
+	hold *machine.Hold
+	errs []error
+	// zone and turn are set under a policy that balances zones.
+	zone *zone
+	turn int
 }
 
 // judge evaluates every criterion for every Machine, on all cores: a large set has many Pods to look at.
@@ -36,7 +40,7 @@ func (p *Policy) judge(order []Criterion, facts []*machine.Facts) []*candidate {
 				for j := range order {
 					all[i].ranks[j] = all[i].rank(&order[j])
 				}
-				all[i].protectedBy = p.protects(all[i])
+				all[i].hold = p.fixedHold(all[i])
 			}
 		})
 	}
@@ -78,25 +82,14 @@ func (p *Policy) protects(c *candidate) *machine.Hold {
 	return nil
 }
 
-// differ returns the first criterion that tells a from b, or -1.
-func differ(a, b *candidate) int {
-	for i, rank := range a.ranks {
-		if rank != b.ranks[i] {
-			return i
-		}
-	}
-	return -1
-}
-
 // compare is negative if a goes before b.
 func compare(a, b *candidate) int {
-	switch i := differ(a, b); {
-	case i < 0:
-		return strings.Compare(a.facts.Machine.Name, b.facts.Machine.Name)
-	case a.ranks[i] > b.ranks[i]:
-		return -1
+	for i, rank := range a.ranks {
+		if other := b.ranks[i]; rank != other {
+			return cmp.Compare(other, rank)
+		}
 	}
-	return 1
+	return strings.Compare(a.facts.Machine.Name, b.facts.Machine.Name)
 }
 
 // inOrder calls visit for each candidate in turn. visit reports whether the Machine leaves its zone.
@@ -119,15 +112,16 @@ func inOrder(order []Criterion, all []*candidate, visit func(*candidate) (leaves
 			z = &zone{}
 			byName[c.facts.Zone()], queues = z, append(queues, z)
 		}
-		z.queue, z.size = append(z.queue, c), z.size+1
+		c.zone, z.queue, z.size = z, append(z.queue, c), z.size+1
 	}
 	for _, z := range queues {
 		z.queue[0].ranks[column] = z.size
 	}
-	for heap.Init(&queues); len(queues) > 0; {
+	heap.Init(&queues)
+	for turn := range all {
 		z := queues[0]
-		if visit(z.queue[0]) {
-			z.size--
+		if z.queue[0].turn = turn; visit(z.queue[0]) {
+			z.size, z.left = z.size-1, append(z.left, turn)
 		}
 		if z.queue = z.queue[1:]; len(z.queue) == 0 {
 			heap.Pop(&queues)
@@ -141,6 +135,14 @@ func inOrder(order []Criterion, all []*candidate, visit func(*candidate) (leaves
 type zone struct {
 	queue []*candidate
 	size  float64
+	// left holds the turns at which a Machine left.
+	left []int
+}
+
+// sizeAt is how many Machines the zone had just before that turn.
+func (z *zone) sizeAt(turn int) float64 {
+	gone, _ := slices.BinarySearch(z.left, turn)
+	return z.size + float64(len(z.left)-gone)
 }
 
 // zones is a heap by each zone's next Machine.

@@ -39,7 +39,12 @@ func (p *Plan) assignRivals() {
 // decider is the index of the criterion that decided this place, or -1.
 func (p Place) decider() int {
 	if p.rival != nil {
-		return differ(p.self, p.rival)
+		for i := range p.order {
+			if p.rank(p.self, i) != p.rank(p.rival, i) {
+				return i
+			}
+		}
+		return -1
 	}
 	// With no rival, name the first thing that speaks against the Machine. Every Machine has a zone and an age.
 	for i, c := range p.order {
@@ -48,6 +53,14 @@ func (p Place) decider() int {
 		}
 	}
 	return -1
+}
+
+// rank is c's rank under a criterion when the choice between this Machine and its rival was made.
+func (p Place) rank(c *candidate, criterion int) float64 {
+	if p.order[criterion].byZone && p.rival != nil {
+		return c.zone.sizeAt(min(p.self.turn, p.rival.turn))
+	}
+	return c.ranks[criterion]
 }
 
 // Criterion names the rule that decided this place.
@@ -67,7 +80,7 @@ func (p Place) Reason() string {
 	case i >= 0 && p.self.ranks[i] == failed:
 		return "the rule failed for it, which ranks it last"
 	case i >= 0:
-		return p.order[i].Describe(p.Facts, p.self.ranks[i])
+		return p.order[i].Describe(p.Facts, p.rank(p.self, i))
 	case p.rival != nil:
 		return "it ties with " + p.rival.facts.Machine.Name + " on every rule"
 	}

@@ -3,7 +3,9 @@ package drain
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,15 +41,17 @@ type Progress struct {
 	Err error
 }
 
-const (
-	headline      = "%d of %d Pods moved"
-	maxReportSize = 8 << 10
-)
+const maxReportSize = 8 << 10
+
+var totalPattern = regexp.MustCompile(`^[^\n]* of (\d+) Pods moved`)
 
 // TotalIn reads Total back from a Report, so that the count outlives the process.
 func TotalIn(report string) int {
-	var moved, total int
-	_, _ = fmt.Sscanf(report, headline, &moved, &total) // A report with no count gives zero.
+	match := totalPattern.FindStringSubmatch(report)
+	if match == nil {
+		return 0
+	}
+	total, _ := strconv.Atoi(match[1]) // Only digits match.
 	return total
 }
 
@@ -58,14 +62,16 @@ func (p Progress) Report(start time.Time) string {
 	if p.Err != nil {
 		lines = append(lines, "the workload cluster gives an error: "+text.Clip(text.Line(p.Err.Error()), 300))
 	}
-	if p.Stage == Connecting {
-		return text.Bullets("The Pods on the Node cannot be seen yet", lines, 1)
-	}
 	if len(p.Volumes) > 0 {
 		lines = append(lines, fmt.Sprintf("%s still attached: %s", text.Count(len(p.Volumes), "volume"), text.List(p.Volumes, ", ", 20)))
 	}
-	heading := fmt.Sprintf(headline, p.Total-len(p.Pods), p.Total)
-	if len(p.Pods) > 0 {
+	heading := fmt.Sprintf("%d of %d Pods moved", p.Total-len(p.Pods), p.Total)
+	switch {
+	case p.Stage == Connecting && p.Total == 0:
+		heading = "The Node cannot be seen"
+	case p.Stage == Connecting:
+		heading = fmt.Sprintf("The Node cannot be seen, nor how many of %d Pods moved", p.Total)
+	case len(p.Pods) > 0:
 		heading += fmt.Sprintf("; %d still on the Node:", len(p.Pods))
 	}
 	return text.Clip(text.Bullets(heading, append(lines, podLines(p.Pods, start)...), 30), maxReportSize)

@@ -55,7 +55,7 @@ func (s snapshot) judge(ctx context.Context) (verdicts, error) {
 	}
 	// Ask again without them, as they also hold back the Pods of later orders.
 	s.pods = slices.DeleteFunc(slices.Clone(s.pods), func(pod *corev1.Pod) bool {
-		return slices.ContainsFunc(finished, func(f *corev1.Pod) bool { return f.UID == pod.UID })
+		return slices.ContainsFunc(finished, func(f *corev1.Pod) bool { return f.Namespace == pod.Namespace && f.Name == pod.Name })
 	})
 	v, err = s.askCore(ctx)
 	v.finished = finished

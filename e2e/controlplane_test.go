@@ -154,7 +154,7 @@ func TestEtcdGuardPods(t *testing.T) {
 	w.Must(w.Workload.Patch(w.Ctx, guard, sandbox.MergePatch(`{"spec":{"minAvailable":2}}`)))
 	w.Eventually(w.mayGo).WithArguments(m[0]).Should(Succeed())
 
-	w.Must(w.Workload.Status().Patch(w.Ctx, pods[2], sandbox.MergePatch(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)))
+	w.setUnready(pods[2])
 	w.Expect(w.mayGo(m[0])).To(refusedWith(m[2].Name + ": down"))
 	w.Expect(w.mayGo(m[2])).To(Succeed())
 }

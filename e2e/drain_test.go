@@ -43,10 +43,8 @@ func (w *world) addDaemonSet(name string) {
 	w.Must(w.Workload.Create(w.Ctx, set))
 }
 
-func (w *world) addDrainRule(app string, drain clusterv1.MachineDrainRuleDrainConfig) {
-	w.Must(w.Management.Create(w.Ctx, &clusterv1.MachineDrainRule{ObjectMeta: w.Meta(app), Spec: clusterv1.MachineDrainRuleSpec{
-		Drain: drain, Pods: []clusterv1.MachineDrainRulePodSelector{{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}},
-	}}))
+func (w *world) setUnready(pod *corev1.Pod) {
+	w.Must(w.Workload.Status().Patch(w.Ctx, pod, sandbox.MergePatch(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)))
 }
 
 func (w *world) complete(pod *corev1.Pod) {
@@ -61,9 +59,9 @@ func TestSamePodsGoInTheSameOrderAsWithCore(t *testing.T) {
 		pool := w.AddSet("a", 1, order)
 		m := pool.Ready(1)[0]
 		for app, order := range map[string]int32{"first": -5, "last": 10} {
-			w.addDrainRule(app, clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: &order})
+			w.AddDrainRule(app, clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: &order})
 		}
-		w.addDrainRule("rule-skip", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Skip"})
+		w.AddDrainRule("rule-skip", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Skip"})
 		w.addDaemonSet("daemon")
 		slow := sandbox.Annotated(sim.StopTime, "3s")
 		for _, app := range []string{"first", "last", "plain", "rule-skip"} {
@@ -151,7 +149,7 @@ func TestCompletedPodDoesNotBlock(t *testing.T) {
 	w := parallel(t)
 	pool, m := w.victim()
 	job := w.AddPod("job", m, sandbox.Labelled(clusterv1.PodDrainLabel, "wait-completed"))
-	w.addDrainRule("after", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: new(int32(1))})
+	w.AddDrainRule("after", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: new(int32(1))})
 	w.AddPod("after", m)
 	w.AwaitPods(2)
 
@@ -277,7 +275,7 @@ func TestDrainResumesWhenTheClusterReturns(t *testing.T) {
 
 	w.Must(w.delete(m))
 
-	w.Eventually(w.drainReport(m)).Should(containing("cannot be seen yet", "gives an error"))
+	w.Eventually(w.drainReport(m)).Should(containing("cannot be seen", "gives an error"))
 	w.Link.Restore()
 	w.expectGone(m)
 }

@@ -24,7 +24,7 @@ func TestLocalDataOutlastsItsPodAndItsNode(t *testing.T) {
 	w.Eventually(w.nodeAnnotations(data)).Should(HaveKey(api.AutoscalerDisabledAnnotation))
 	w.addHealthCheck(pool)
 	w.SetReady(data, corev1.ConditionFalse)
-	w.Eventually(func() any { return w.requests(w.Management, "delete", "machines") }).Should(ContainElement(
+	w.Eventually(func() any { return w.Requests(w.Management, "delete", "machines") }).Should(ContainElement(
 		HaveField("ResponseStatus.Message", containing("local-data", w.Name+"/data"))), "core should try to remediate")
 
 	pool.Scale(1)

@@ -128,7 +128,7 @@ func TestUnusedMarkInARolloutIsReported(t *testing.T) {
 	old := pool.Ready(3)
 	// The new Machine never joins, which holds the rollout half way.
 	w.Patch(sim.Object("SimMachineTemplate", w.Name, pool.Object.GetName()), `{"spec":{"template":{"spec":{"neverJoins":true}}}}`)
-	w.rollOut(pool)
+	pool.RollOut()
 	w.Eventually(pool.Machines).Should(HaveLen(4))
 	fresh := pool.Machines()[3]
 	w.mark(fresh)

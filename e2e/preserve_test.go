@@ -36,7 +36,7 @@ func TestPreservedVMSurvivesEverything(t *testing.T) {
 			return m, w.condition(setOf(m), api.ScaleDownCondition)
 		},
 		"rollout": func(w *world, pool *sandbox.Pool, m *clusterv1.Machine) (client.Object, func() string) {
-			w.rollOut(pool)
+			pool.RollOut()
 			return m, w.condition(setOf(m), api.ScaleDownCondition)
 		},
 		"remediation": func(w *world, pool *sandbox.Pool, m *clusterv1.Machine) (client.Object, func() string) {

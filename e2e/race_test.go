@@ -60,7 +60,7 @@ func TestHundredScaleDownsRacingCore(t *testing.T) {
 				pool.Scale(size)
 			}
 			w.Expect(w.deleted()).To(ConsistOf(expected))
-			w.Expect(len(w.requests(w.Management, "delete", "machines"))).To(BeNumerically(">", len(expected)), "core should have raced and lost")
+			w.Expect(len(w.Requests(w.Management, "delete", "machines"))).To(BeNumerically(">", len(expected)), "core should have raced and lost")
 		})
 	}
 }

@@ -37,7 +37,7 @@ func TestOneWarningNamesEveryPodThatStays(t *testing.T) {
 	w.Eventually(w.setReport(pool)).Should(containing(api.ReasonDrainStuck, m.Name+": 3 of 7 Pods moved"))
 
 	writes := func() int {
-		return len(w.requests(w.Management, "patch", "machines")) + len(w.requests(w.Management, "patch", "events"))
+		return len(w.Requests(w.Management, "patch", "machines")) + len(w.Requests(w.Management, "patch", "events"))
 	}
 	w.Consistently(writes, 12*time.Second, 4*time.Second).Should(Equal(writes()), "it should be quiet while nothing changes")
 }
@@ -63,11 +63,12 @@ func TestTwoBudgetsOnOnePod(t *testing.T) {
 func TestDeadNodeUnderABudgetWithNoHealthyPods(t *testing.T) {
 	w := parallel(t)
 	pool, m := w.victim()
-	w.AddPod("db", m)
+	pod := w.AddPod("db", m)
 	w.AwaitPods(1)
 	guard := w.AddBudget("guard", "db", 1)
 	w.PowerOff(m)
-	w.SetReady(m, corev1.ConditionUnknown) // The node controller then marks its Pods as not ready.
+	w.SetReady(m, corev1.ConditionUnknown)
+	w.setUnready(pod) // As the node controller does, a minute later.
 	w.Eventually(func() int32 {
 		w.Must(w.Workload.Get(w.Ctx, client.ObjectKeyFromObject(guard), guard))
 		return guard.Status.CurrentHealthy

@@ -20,7 +20,7 @@ func TestRollingUpdateReplacesAllMachines(t *testing.T) {
 	w.AddApp("web", 6)
 	w.AwaitPods(6)
 
-	w.rollOut(pool)
+	pool.RollOut()
 
 	w.expectGone(old[0], old[1], old[2])
 	w.awaitCovered(pool.Ready(3)...)
@@ -138,5 +138,5 @@ func TestCoreUnderAnUnknownUserIsNoticed(t *testing.T) {
 	restartCore(args)
 	pool.Scale(1)
 	w.expectLeft(pool, m[1])
-	w.Expect(w.requests(w.Management, "delete", "machines")).To(ContainElement(HaveField("User.Username", sandbox.ManagerUser)))
+	w.Expect(w.Requests(w.Management, "delete", "machines")).To(ContainElement(HaveField("User.Username", sandbox.ManagerUser)))
 }

@@ -62,7 +62,7 @@ func bare(t *testing.T, edits ...func(*world)) *world {
 			out, _ := w.Management.Kubectl(w.Ctx, "", "-n", w.Name, "get", "machinesets,machines,events")
 			t.Log(out)
 		}
-		w.retire()
+		w.Retire()
 	})
 	return w
 }
@@ -72,14 +72,6 @@ func linked(w *world) {
 	var err error
 	w.Link, err = w.NewLink(w.Workload)
 	w.Must(err)
-}
-
-// retire spares later tests the load of this Cluster: without its Cluster object, both managers drop their watches.
-func (w *world) retire() {
-	// The test may have deleted it itself.
-	_ = w.Management.Patch(w.Ctx, w.Cluster, sandbox.MergePatch(`{"spec":{"paused":true}}`))
-	_ = w.Management.Delete(w.Ctx, w.Cluster, client.PropagationPolicy(metav1.DeletePropagationOrphan))
-	_ = w.Management.Patch(w.Ctx, w.Cluster, sandbox.MergePatch(`{"metadata":{"finalizers":["orphan"]}}`))
 }
 
 // awaitConnection waits until the leader reads the workload cluster.
@@ -213,25 +205,16 @@ func (w *world) podsOn(m *clusterv1.Machine) func() []string {
 	}
 }
 
-// requests returns this Cluster's requests for a resource from a server's audit log.
-func (w *world) requests(server *sandbox.Server, verb, resource string) []auditv1.Event {
-	events, err := server.Audit()
-	w.Must(err)
-	return slices.DeleteFunc(events, func(e auditv1.Event) bool {
-		return e.Verb != verb || e.ObjectRef == nil || e.ObjectRef.Namespace != w.Name || e.ObjectRef.Resource != resource
-	})
-}
-
 // evictions returns all eviction requests for Pods whose name has the prefix.
 func (w *world) evictions(prefix string) []auditv1.Event {
-	return slices.DeleteFunc(w.requests(w.Workload, "create", "pods"), func(e auditv1.Event) bool { return !strings.HasPrefix(e.ObjectRef.Name, prefix) })
+	return slices.DeleteFunc(w.Requests(w.Workload, "create", "pods"), func(e auditv1.Event) bool { return !strings.HasPrefix(e.ObjectRef.Name, prefix) })
 }
 
 // deleted names the Machines whose DELETE has passed, in order.
 func (w *world) deleted() []string {
 	var machines []string
-	for _, e := range w.requests(w.Management, "delete", "machines") {
-		if e.ResponseStatus.Code < 300 && !strings.Contains(e.RequestURI, "dryRun") {
+	for _, e := range w.Requests(w.Management, "delete", "machines") {
+		if e.ResponseStatus.Code < 300 && !slices.Contains(machines, e.ObjectRef.Name) { // Core may repeat a DELETE.
 			machines = append(machines, e.ObjectRef.Name)
 		}
 	}
@@ -258,11 +241,6 @@ func (w *world) addHealthCheck(pool *sandbox.Pool) {
 			{Type: corev1.NodeReady, Status: corev1.ConditionFalse, TimeoutSeconds: new(int32(0))},
 		}},
 	}}))
-}
-
-// rollOut replaces a MachineDeployment's Machines, by changing a field that cannot be changed in place.
-func (w *world) rollOut(pool *sandbox.Pool) {
-	w.Patch(pool.Object, `{"spec":{"template":{"spec":{"failureDomain":"next"}}}}`)
 }
 
 func names[T client.Object](objects []T) []string {

@@ -21,7 +21,7 @@ func TestLeaderDrainsItsOwnMachine(t *testing.T) {
 	leader := w.Leader(w.Ctx)
 	t.Cleanup(func() { w.Must(w.StartManagers(w.Ctx)) })
 	pod := w.AddPod("leader", m, sandbox.Annotated(sim.StopTime, "3s"))
-	w.addDrainRule("later", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: new(int32(1))})
+	w.AddDrainRule("later", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: new(int32(1))})
 	w.AddPod("later", m)
 	w.AwaitPods(2)
 
@@ -57,7 +57,7 @@ func TestDrainTimeoutCountsAcrossARestart(t *testing.T) {
 	w.Eventually(w.fresh).WithArguments(m).WithTimeout(3 * time.Minute).Should(BeFalse())
 	w.Eventually(w.events(m, "DrainTimedOut")).Should(ConsistOf(ContainSubstring("1 of 2 Pods moved")))
 	var released time.Time
-	for _, e := range w.requests(w.Management, "patch", "machines") {
+	for _, e := range w.Requests(w.Management, "patch", "machines") {
 		if e.ObjectRef.Name == m.Name && e.ObjectRef.Subresource == "" {
 			released = e.RequestReceivedTimestamp.Time
 		}

@@ -27,7 +27,7 @@ const (
 type Workload struct {
 	// Err is why the cluster could not be read. The other fields are then empty.
 	Err error
-	// Nodes is nil when they were not read, so that no Node counts as gone.
+	// Nodes is empty when they were not read, and then no Node counts as gone.
 	Nodes   []*corev1.Node
 	Leases  []*coordinationv1.Lease
 	Volumes []*corev1.PersistentVolume
@@ -58,6 +58,8 @@ type Facts struct {
 
 // Observe joins Machines with what their workload cluster shows.
 func Observe(machines []*clusterv1.Machine, w Workload, now time.Time) []*Facts {
+	silent := make(chan []string, 1)
+	go func() { silent <- silentNodes(w, now) }()
 	all := make([]*Facts, len(machines))
 	storage := make([]Facts, len(machines))
 	byNode := make(map[string]*Facts, len(machines))
@@ -66,7 +68,7 @@ func Observe(machines []*clusterv1.Machine, w Workload, now time.Time) []*Facts 
 		storage[i] = Facts{Machine: m, Now: now, Unreadable: w.Err, budgets: budgets}
 		all[i] = &storage[i]
 		if name := m.Status.NodeRef.Name; name != "" {
-			all[i].nodeGone = w.Nodes != nil
+			all[i].nodeGone = len(w.Nodes) > 0
 			byNode[name] = all[i]
 		}
 	}
@@ -80,7 +82,7 @@ func Observe(machines []*clusterv1.Machine, w Workload, now time.Time) []*Facts 
 			f.Pods = append(f.Pods, pod)
 		}
 	}
-	for _, name := range silentNodes(w, now) {
+	for _, name := range <-silent {
 		if f := byNode[name]; f != nil {
 			f.leaseMissed = true
 		}

@@ -10,6 +10,9 @@ import (
 	"github.com/capi-scaledown/capi-scaledown/internal/text"
 )
 
+// ReachesLocalData reports whether the Machine's Node can reach any node-local volume, alone or with others.
+func (f *Facts) ReachesLocalData() bool { return len(f.volumes) > 0 }
+
 // LocalClaims names the claims whose data is lost if the Machine goes along with the Nodes in leaving.
 func (f *Facts) LocalClaims(leaving sets.Set[string]) []string {
 	var claims []string

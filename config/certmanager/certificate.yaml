@@ -13,6 +13,9 @@ metadata:
   namespace: system
 spec:
   secretName: capi-scaledown-webhook-cert
+  secretTemplate:
+    labels:
+      app.kubernetes.io/name: capi-scaledown
   issuerRef: {kind: Issuer, name: capi-scaledown-selfsigned}
   dnsNames:
     - capi-scaledown-webhook.capi-scaledown-system.svc

@@ -30,8 +30,8 @@ func init() {
 // Reader reads a management cluster and its workload clusters. It is as fresh as its clients.
 type Reader struct {
 	Management client.Reader
-	// Connect returns a client for a Cluster's workload cluster.
-	Connect func(ctx context.Context, cluster client.ObjectKey) (client.Client, error)
+	// Connect returns a reader of a Cluster's workload cluster.
+	Connect func(ctx context.Context, cluster client.ObjectKey) (client.Reader, error)
 }
 
 // Cluster reads the Cluster of that name.

@@ -31,17 +31,6 @@ func Annotated(key, value string) PodEdit {
 	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
 }
 
-// Preferring makes the scheduler choose m's Node while it can.
-func Preferring(m *clusterv1.Machine) PodEdit {
-	return func(pod *corev1.Pod) {
-		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: OnHost(corev1.LabelHostname, m.Name)}},
-		}}
-		// This takes the place of the scheduler's default spreading.
-		pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{MaxSkew: 1, TopologyKey: FleetLabel, WhenUnsatisfiable: corev1.ScheduleAnyway}}
-	}
-}
-
 // OnHost selects the Nodes whose label has one of the values.
 func OnHost(label string, values ...string) corev1.NodeSelectorTerm {
 	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: label, Operator: corev1.NodeSelectorOpIn, Values: values}}}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -77,6 +79,30 @@ func (f *Fleet) Create() *Fleet {
 	f.Cluster = &clusterv1.Cluster{ObjectMeta: f.Meta(f.Name), Spec: clusterv1.ClusterSpec{InfrastructureRef: simRef("SimCluster", f.Name), ControlPlaneRef: f.ControlPlaneRef}}
 	f.Must(f.Management.Create(f.Ctx, f.Cluster))
 	return f
+}
+
+// Retire spares later scenarios the load of this one: without the Cluster object, all managers drop their watches
+// of its workload cluster. Its other objects stay. The scenario may have deleted the Cluster itself.
+func (f *Fleet) Retire() {
+	_ = f.Management.Patch(f.Ctx, f.Cluster, MergePatch(`{"spec":{"paused":true}}`))
+	_ = f.Management.Delete(f.Ctx, f.Cluster, client.PropagationPolicy(metav1.DeletePropagationOrphan))
+	_ = f.Management.Patch(f.Ctx, f.Cluster, MergePatch(`{"metadata":{"finalizers":["orphan"]}}`))
+}
+
+// Requests returns the fleet's requests for a resource from a server's audit log.
+func (f *Fleet) Requests(server *Server, verb, resource string) []auditv1.Event {
+	events, err := server.Audit()
+	f.Must(err)
+	return slices.DeleteFunc(events, func(e auditv1.Event) bool {
+		return e.Verb != verb || e.ObjectRef == nil || e.ObjectRef.Namespace != f.Name || e.ObjectRef.Resource != resource
+	})
+}
+
+// AddDrainRule adds a MachineDrainRule for the Pods with the label app=app.
+func (f *Fleet) AddDrainRule(app string, drain clusterv1.MachineDrainRuleDrainConfig) {
+	f.Must(f.Management.Create(f.Ctx, &clusterv1.MachineDrainRule{ObjectMeta: f.Meta(app), Spec: clusterv1.MachineDrainRuleSpec{
+		Drain: drain, Pods: []clusterv1.MachineDrainRulePodSelector{{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}}},
+	}}))
 }
 
 // AddMaster adds a control-plane Machine and does not wait for it.

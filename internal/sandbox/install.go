@@ -121,10 +121,18 @@ func (s *Sandbox) install(ctx context.Context, objects []unstructured.Unstructur
 		return nil, err
 	}
 	deployment := &appsv1.Deployment{}
-	objects = slices.DeleteFunc(objects, func(o unstructured.Unstructured) bool { return o.GroupVersionKind().Group == "cert-manager.io" })
-	for _, object := range objects {
+	objects = slices.DeleteFunc(objects, func(o unstructured.Unstructured) bool { return o.GetKind() == "Issuer" })
+	for i, object := range objects {
 		pointWebhooks(object.Object, address, ca)
-		if object.GetKind() == "Deployment" {
+		switch object.GetKind() {
+		case "Certificate":
+			name, _, _ := unstructured.NestedString(object.Object, "spec", "secretName")
+			labels, _, _ := unstructured.NestedMap(object.Object, "spec", "secretTemplate", "labels")
+			objects[i].Object = map[string]any{
+				"apiVersion": "v1", "kind": "Secret", "stringData": map[string]any{corev1.TLSCertKey: string(ca)},
+				"metadata": map[string]any{"namespace": object.GetNamespace(), "name": name, "labels": labels},
+			}
+		case "Deployment":
 			err = errors.Join(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, deployment),
 				unstructured.SetNestedField(object.Object, "none", "spec", "template", "spec", "schedulerName"))
 		}

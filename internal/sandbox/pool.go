@@ -11,6 +11,7 @@ import (
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -65,6 +66,11 @@ func (f *Fleet) AddPool(object client.Object) *Pool {
 func (p *Pool) Scale(replicas int) {
 	p.Must(p.Management.SubResource("scale").Patch(p.Ctx, p.Object, MergePatch(`{"spec":{"replicas":%d}}`, replicas),
 		client.WithSubResourceBody(&autoscalingv1.Scale{})))
+}
+
+// RollOut has a MachineDeployment replace its Machines, by changing a field that cannot be changed in place.
+func (p *Pool) RollOut() {
+	p.Patch(p.Object, `{"spec":{"template":{"spec":{"bootstrap":{"dataSecretName":%q}}}}}`, rand.String(8))
 }
 
 func (p *Pool) selector() []client.ListOption {

@@ -10,7 +10,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
@@ -34,6 +36,10 @@ type Server struct {
 	Kubeconfig string
 
 	dir, kubectl string
+
+	auditMu   sync.Mutex
+	audit     []auditv1.Event
+	auditRead int
 }
 
 // startServer starts etcd and an API server.
@@ -54,7 +60,8 @@ func (s *Sandbox) startServer(name string) (*Server, error) {
 	apiServer.Path, apiServer.Out, apiServer.Err = s.Kubernetes("kube-apiserver"), log, log
 	apiServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
 		Set("shutdown-send-retry-after", "true"). // Without it, open watches hold the shutdown for a minute.
-		Set("audit-policy-file", filepath.Join(server.dir, "audit.yaml")).Set("audit-log-path", filepath.Join(server.dir, "audit.log"))
+		Set("audit-policy-file", filepath.Join(server.dir, "audit.yaml")).
+		Set("audit-log-maxsize", "10000").Set("audit-log-path", filepath.Join(server.dir, "audit.log"))
 	s.onStop(func() {
 		if env.ControlPlane.GetAPIServer().Stop() != nil || env.ControlPlane.Etcd.Stop() != nil {
 			_ = env.ControlPlane.Etcd.Stop() // What does not stop in time is killed, and reported as an error.
@@ -116,13 +123,16 @@ func (s *Server) As(user string) (client.Client, error) {
 
 // Audit returns the API server's record of the requests that audit.yaml selects.
 func (s *Server) Audit() ([]auditv1.Event, error) {
+	s.auditMu.Lock()
+	defer s.auditMu.Unlock()
 	log, err := os.ReadFile(filepath.Join(s.dir, "audit.log"))
-	var events []auditv1.Event
-	for line := range bytes.Lines(log) {
+	for line := range bytes.Lines(log[min(s.auditRead, len(log)):]) {
 		var event auditv1.Event
-		if json.Unmarshal(line, &event) == nil { // The last line may be half written.
-			events = append(events, event)
+		if !bytes.HasSuffix(line, []byte("\n")) {
+			break // It is half written.
 		}
+		err = errors.Join(err, json.Unmarshal(line, &event))
+		s.audit, s.auditRead = append(s.audit, event), s.auditRead+len(line)
 	}
-	return events, err
+	return slices.Clone(s.audit), err
 }

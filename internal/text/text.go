@@ -4,6 +4,7 @@ package text
 import (
 	"fmt"
 	"strings"
+	"text/tabwriter"
 	"unicode"
 )
 
@@ -44,4 +45,29 @@ func Line(s string) string {
 		}
 		return ' '
 	}, s)
+}
+
+// Lines is Line for text whose line breaks are meant.
+func Lines(s string) string {
+	lines := strings.Split(s, "\n")
+	for i := range lines {
+		lines[i] = Line(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Table aligns rows as kubectl does.
+func Table(rows [][]string) string {
+	var out strings.Builder
+	w := tabwriter.NewWriter(&out, 6, 4, 3, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			if row[i] = Line(row[i]); row[i] == "" {
+				row[i] = "-"
+			}
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // A strings.Builder does not fail.
+	}
+	_ = w.Flush()
+	return out.String()
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/cluster-api/util/flags"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/capi-scaledown/capi-scaledown/api"
 	"github.com/capi-scaledown/capi-scaledown/internal/scope"
 	"github.com/capi-scaledown/capi-scaledown/internal/version"
 )
@@ -60,7 +61,7 @@ func NewCommand() *cobra.Command {
 	f.StringSliceVar(&o.scope.ControlPlaneUsers, "control-plane-user", nil,
 		"User of a control-plane controller that checks quorum itself, besides "+scope.DefaultControlPlaneUser+". * is a wildcard.")
 	f.BoolVar(&o.leaderElect, "leader-elect", false, "Elect a leader, as more than one replica must.")
-	f.StringVar(&o.leaderNamespace, "leader-elect-resource-namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), "capi-scaledown-system"), "Namespace of the leader's Lease.")
+	f.StringVar(&o.leaderNamespace, "leader-elect-resource-namespace", cmp.Or(os.Getenv("POD_NAMESPACE"), api.Namespace), "Namespace of the leader's Lease.")
 	f.DurationVar(&o.leaseDuration, "leader-elect-lease-duration", 15*time.Second, "How long a silent leader keeps its Lease.")
 	f.DurationVar(&o.renewDeadline, "leader-elect-renew-deadline", 10*time.Second, "How long the leader tries to renew before it exits.")
 	f.DurationVar(&o.retryPeriod, "leader-elect-retry-period", 2*time.Second, "Time between attempts on the Lease.")

@@ -57,8 +57,10 @@ func run(ctx context.Context, o options) error {
 	}
 	env := controllers.Env{
 		Client: live, Clusters: clusters, Scope: o.scope, EvictionConcurrency: o.evictionConcurrency,
-		Live:     facts.Reader{Management: live, Connect: clusters.GetUncachedClient},
-		Cached:   facts.Reader{Management: cached, Connect: clusters.GetClient},
+		Live: facts.Reader{Management: live, Connect: func(ctx context.Context, cluster client.ObjectKey) (client.Reader, error) {
+			return clusters.GetUncachedClient(ctx, cluster)
+		}},
+		Cached:   facts.Reader{Management: cached, Connect: clusters.GetReader},
 		Recorder: mgr.GetEventRecorder(api.Owner),
 	}
 	handlers := webhooks.Handlers{Client: live, Live: env.Live, Cached: env.Cached, Scope: o.scope, Self: self.Status.UserInfo.Username}
@@ -96,7 +98,7 @@ func newManager(o options) (ctrl.Manager, error) {
 	return ctrl.NewManager(restConfig, ctrl.Options{
 		Scheme: facts.Scheme, Cache: cacheOptions, Metrics: *diagnostics, HealthProbeBindAddress: o.healthAddress,
 		WebhookServer:  webhook.NewServer(webhook.Options{Host: o.webhookHost, Port: o.webhookPort, CertDir: o.certDir, TLSOpts: tlsOptions}),
-		LeaderElection: o.leaderElect, LeaderElectionID: "capi-scaledown-leader", LeaderElectionNamespace: o.leaderNamespace,
+		LeaderElection: o.leaderElect, LeaderElectionID: api.LeaderLease, LeaderElectionNamespace: o.leaderNamespace,
 		LeaseDuration: &o.leaseDuration, RenewDeadline: &o.renewDeadline, RetryPeriod: &o.retryPeriod, LeaderElectionReleaseOnCancel: true,
 		// A standby must take in the cluster cache's events, which would block it otherwise, and then starts with full caches.
 		Controller: config.Controller{EnableWarmup: new(true), ReconciliationTimeout: 2 * time.Minute},

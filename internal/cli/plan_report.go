@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capi-scaledown/capi-scaledown/deletepolicy"
+	"github.com/capi-scaledown/capi-scaledown/drain"
+	"github.com/capi-scaledown/capi-scaledown/internal/text"
+	"github.com/capi-scaledown/capi-scaledown/machine"
+)
+
+type planReport struct {
+	Sets     []setPlan `json:"machineSets"`
+	Warnings []string  `json:"warnings,omitempty"`
+}
+
+type setPlan struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Policy    string `json:"policy"`
+	Replicas  int32  `json:"replicas"`
+	Surplus   int    `json:"surplus"`
+	// Short is how many of the surplus cannot go.
+	Short    int           `json:"short"`
+	Machines []machinePlan `json:"machines"`
+}
+
+type machinePlan struct {
+	Name     string            `json:"name"`
+	Node     string            `json:"node,omitempty"`
+	Zone     string            `json:"zone,omitempty"`
+	Created  time.Time         `json:"created"`
+	Fate     deletepolicy.Fate `json:"fate"`
+	Rule     string            `json:"rule"`
+	Reason   string            `json:"reason"`
+	Override string            `json:"override,omitempty"`
+	Blockers []drain.Blocker   `json:"blockers,omitempty"`
+	Hooks    []string          `json:"hooks,omitempty"`
+}
+
+func newSetPlan(set *clusterv1.MachineSet, policy *deletepolicy.Policy, count machine.Count, plan deletepolicy.Plan) setPlan {
+	result := setPlan{
+		Namespace: set.Namespace, Name: set.Name, Policy: policy.Name, Replicas: ptr.Deref(set.Spec.Replicas, 0),
+		Surplus: count.Surplus, Short: plan.Short, Machines: make([]machinePlan, len(plan.Places)),
+	}
+	for i, place := range plan.Places {
+		m := machinePlan{
+			Name: place.Machine.Name, Node: place.NodeName(), Zone: place.Zone(), Created: place.Machine.CreationTimestamp.UTC(),
+			Fate: place.Fate, Rule: place.Criterion(), Reason: place.Reason(),
+		}
+		if hold := place.Hold; hold != nil {
+			m.Rule, m.Reason, m.Override = string(hold.Rule), hold.Evidence, hold.Override
+		}
+		result.Machines[i] = m
+	}
+	return result
+}
+
+func (r planReport) machineNames() []string {
+	var names []string
+	for _, set := range r.Sets {
+		for _, m := range set.Machines {
+			if m.Fate == deletepolicy.Goes || m.Fate == deletepolicy.Queued {
+				names = append(names, m.Name)
+			}
+		}
+	}
+	return names
+}
+
+func (r planReport) describe(wide bool) string {
+	parts := make([]string, len(r.Sets))
+	for i, set := range r.Sets {
+		parts[i] = set.describe(wide)
+	}
+	return strings.Join(parts, "\n")
+}
+
+func (s setPlan) describe(wide bool) string {
+	var out strings.Builder
+	fmt.Fprintf(&out, "MachineSet %s/%s, policy %s: %s for %s, %d to go", s.Namespace, s.Name, s.Policy,
+		text.Count(len(s.Machines), "Machine"), text.Count(int(s.Replicas), "replica"), s.Surplus)
+	if s.Short > 0 {
+		fmt.Fprintf(&out, ", of which %d must wait", s.Short)
+	}
+	rows := [][]string{{"ORDER", "MACHINE", "FATE", "RULE", "REASON"}}
+	if wide {
+		rows[0] = append(rows[0], "NODE", "ZONE", "AGE")
+	}
+	var details []string
+	for i, m := range s.Machines {
+		row := []string{strconv.Itoa(i + 1), m.Name, string(m.Fate), m.Rule, m.Reason}
+		if wide {
+			row = append(row, m.Node, m.Zone, duration.HumanDuration(time.Since(m.Created)))
+		}
+		rows = append(rows, row)
+		var blockers []string
+		for _, hook := range m.Hooks {
+			blockers = append(blockers, "the pre-drain hook "+hook)
+		}
+		for _, b := range m.Blockers {
+			blockers = append(blockers, b.Pod+": "+b.Detail)
+		}
+		if len(blockers) > 0 {
+			details = append(details, text.Bullets("The drain of "+m.Name+" will wait for:", blockers, 20))
+		}
+		if m.Override != "" && m.Fate != deletepolicy.Stays {
+			details = append(details, "To let "+m.Name+" go: "+m.Override)
+		}
+	}
+	out.WriteString("\n\n" + text.Table(rows))
+	for _, detail := range details {
+		out.WriteString("\n" + detail + "\n")
+	}
+	return out.String()
+}

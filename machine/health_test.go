@@ -1,0 +1,95 @@
+package machine_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	. "github.com/capi-scaledown/capi-scaledown/internal/fixture"
+	"github.com/capi-scaledown/capi-scaledown/machine"
+)
+
+func TestNotReady(t *testing.T) {
+	late := Silent(22 * time.Second)
+	for name, tc := range map[string]struct {
+		trait Trait
+		peers []Trait
+		want  string
+	}{
+		"healthy":                       {Silent(0), nil, ""},
+		"Ready is False":                {NotReady, nil, "its Node is NotReady"},
+		"Ready is Unknown":              {Ready(corev1.ConditionUnknown), nil, "its Node has stopped reporting"},
+		"Node is gone":                  {NodeGone, nil, "its Node is gone"},
+		"never had a Node":              {Nodeless, nil, ""},
+		"one renewal missed":            {Silent(20 * time.Second), nil, ""},
+		"two renewals missed":           {late, nil, "its Node has missed two heartbeats while other Nodes have not"},
+		"half of its peers are fresh":   {late, []Trait{late}, "its Node has missed two heartbeats while other Nodes have not"},
+		"most of its peers are late":    {late, []Trait{late, late}, ""},
+		"long-dead peers are not peers": {late, []Trait{dead, dead, dead}, "its Node has missed two heartbeats while other Nodes have not"},
+		"a longer lease":                {func(h *Host) { late(h); h.Lease.Spec.LeaseDurationSeconds = new(int32(120)) }, nil, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hosts := []*Host{New("m", tc.trait)}
+			for i, peer := range tc.peers {
+				hosts = append(hosts, New(string(rune('a'+i)), peer))
+			}
+			NewWithT(t).Expect(Observe(hosts...)[0].NotReady()).To(Equal(tc.want))
+		})
+	}
+}
+
+func dead(h *Host) {
+	Silent(time.Hour)(h)
+	Ready(corev1.ConditionUnknown)(h)
+}
+
+func unreadable(traits ...Trait) *machine.Facts {
+	return machine.Observe([]*clusterv1.Machine{New("m", traits...).Machine}, machine.Workload{Err: errors.New("no route")}, Now)[0]
+}
+
+func TestMissingEvidence(t *testing.T) {
+	g := NewWithT(t)
+	stale := Condition(clusterv1.MachineNodeReadyCondition, "Unknown", clusterv1.MachineNodeConnectionDownReason)
+	g.Expect(unreadable(stale).NotReady()).To(BeEmpty())
+	g.Expect(unreadable(stale).Failure()).To(BeEmpty())
+	g.Expect(unreadable().EvidenceHold().String()).To(ContainSubstring("no route"))
+	g.Expect(unreadable().RemediationHold()).NotTo(BeNil())
+	g.Expect(unreadable(Autoscaled).EvidenceHold()).NotTo(BeNil())
+	g.Expect(unreadable(Autoscaled).AutoscalerDrained()).To(BeTrue())
+	g.Expect(unreadable(Marked).EvidenceHold()).To(BeNil())
+	g.Expect(unreadable(Nodeless).EvidenceHold()).To(BeNil())
+}
+
+func TestFailure(t *testing.T) {
+	g := NewWithT(t)
+	failure := func(trait Trait) string { return Observe(New("m", trait))[0].Failure() }
+	g.Expect(failure(Failed)).To(ContainSubstring("health check"))
+	g.Expect(failure(Condition(clusterv1.MachineInfrastructureReadyCondition, "False", "x"))).To(ContainSubstring("infrastructure"))
+	g.Expect(failure(Condition(clusterv1.MachineInfrastructureReadyCondition, "Unknown", "x"))).To(BeEmpty())
+	g.Expect(failure(Condition(clusterv1.MachineDeletingCondition, "False", "x"))).To(BeEmpty())
+}
+
+func TestMarks(t *testing.T) {
+	for name, tc := range map[string]struct {
+		trait            Trait
+		marked, byPerson bool
+	}{
+		"core's, empty":            {Marked, true, true},
+		"core's, false":            {Annotated(clusterv1.DeleteMachineAnnotation, " False"), true, false},
+		"legacy":                   {Annotated("cluster.k8s.io/delete-machine", "yes"), true, true},
+		"OpenShift's, empty":       {Annotated("machine.openshift.io/delete-machine", ""), false, false},
+		"autoscaler's":             {Autoscaled, true, false},
+		"autoscaler's, no taint":   {Annotated(clusterv1.DeleteMachineAnnotation, time.Now().String()), true, false},
+		"any value on its taint":   {func(h *Host) { Autoscaled(h); Marked(h) }, true, false},
+		"a date that a person put": {Annotated(clusterv1.DeleteMachineAnnotation, "2030-01-01"), true, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := Observe(New("m", tc.trait))[0]
+			NewWithT(t).Expect([]bool{f.Marked(), f.MarkedByPerson()}).To(Equal([]bool{tc.marked, tc.byPerson}))
+		})
+	}
+}
