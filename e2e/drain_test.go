@@ -44,7 +44,8 @@ func (w *world) addDaemonSet(name string) {
 }
 
 func (w *world) setUnready(pod *corev1.Pod) {
-	w.Must(w.Workload.Status().Patch(w.Ctx, pod, sandbox.MergePatch(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`)))
+	w.Must(w.Workload.Status().Patch(w.Ctx, pod, sandbox.MergePatch(
+		`{"metadata":{"annotations":{%q:"true"}},"status":{"conditions":[{"type":"Ready","status":"False"}]}}`, sim.Unready)))
 }
 
 func (w *world) complete(pod *corev1.Pod) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -122,15 +123,20 @@ func TestScalingDuringALongDrainDeletesExactlyOneMore(t *testing.T) {
 	w.Expect(names(pool.Machines())).To(ConsistOf(names(m)))
 }
 
+// stallRollout starts a rollout whose first new Machine never joins, and returns that.
+func (w *world) stallRollout(pool *sandbox.Pool) *clusterv1.Machine {
+	old := names(pool.Machines())
+	w.Patch(sim.Object("SimMachineTemplate", w.Name, pool.Object.GetName()), `{"spec":{"template":{"spec":{"neverJoins":true}}}}`)
+	pool.RollOut()
+	w.Eventually(pool.Machines).Should(HaveLen(len(old) + 1))
+	return slices.DeleteFunc(pool.Machines(), func(m *clusterv1.Machine) bool { return slices.Contains(old, m.Name) })[0]
+}
+
 func TestUnusedMarkInARolloutIsReported(t *testing.T) {
 	w := parallel(t)
 	pool := w.AddDeployment("a", 3, "Custom")
 	old := pool.Ready(3)
-	// The new Machine never joins, which holds the rollout half way.
-	w.Patch(sim.Object("SimMachineTemplate", w.Name, pool.Object.GetName()), `{"spec":{"template":{"spec":{"neverJoins":true}}}}`)
-	pool.RollOut()
-	w.Eventually(pool.Machines).Should(HaveLen(4))
-	fresh := pool.Machines()[3]
+	fresh := w.stallRollout(pool)
 	w.mark(fresh)
 	w.SetReady(old[0], corev1.ConditionFalse)
 

@@ -36,6 +36,7 @@ const (
 	guardGate          = "scale-down-gate"
 	guardPolicyName    = "policy-name"
 	guardPolicyInvalid = "policy-invalid"
+	guardError         = "error"
 )
 
 // The handlers answer before the API server's timeouts for fail-closed and fail-open webhooks.
@@ -54,7 +55,7 @@ func (h *Handlers) Register(server webhook.Server) {
 			defer cancel()
 			response, err := handle(ctx, req)
 			if err != nil {
-				metrics.Refusals.WithLabelValues(string(machine.RuleMissingEvidence)).Inc()
+				metrics.Refusals.WithLabelValues(guardError).Inc()
 				return admission.Errored(http.StatusInternalServerError, fmt.Errorf("the request could not be checked, so try it again: %w", err))
 			}
 			return response
@@ -70,7 +71,7 @@ func (h *Handlers) Register(server webhook.Server) {
 	add("/preserve-infrastructure", openTimeout, h.preserveInfrastructure)
 	add("/control-plane", closedTimeout, onMachineDelete(h.controlPlane))
 	for _, guard := range []string{
-		guardGate, guardPolicyName, guardPolicyInvalid, string(machine.RulePreserve), string(machine.RuleLocalData),
+		guardGate, guardPolicyName, guardPolicyInvalid, guardError, string(machine.RulePreserve), string(machine.RuleLocalData),
 		string(machine.RuleLastMaster), string(machine.RuleQuorum), string(machine.RuleMissingEvidence),
 	} {
 		metrics.Refusals.WithLabelValues(guard)

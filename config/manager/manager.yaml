@@ -8,7 +8,6 @@ spec:
   template:
     spec:
       serviceAccountName: manager
-      priorityClassName: system-cluster-critical
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

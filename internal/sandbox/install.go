@@ -73,7 +73,9 @@ func (s *Sandbox) CoreObjects(ctx context.Context) ([]unstructured.Unstructured,
 	return objects, err
 }
 
-func (s *Sandbox) installManager(ctx context.Context, options Options) error {
+// InstallManager installs config/default and starts our managers. Start does this.
+func (s *Sandbox) InstallManager(ctx context.Context) error {
+	options := s.options
 	objects, err := s.ManagerObjects(ctx)
 	if err != nil {
 		return err

@@ -57,3 +57,8 @@ func (p Programs) output(ctx context.Context, progress io.Writer, name string, a
 	}
 	return strings.TrimSpace(string(out)), nil
 }
+
+// Prometheus returns the path of prometheus or promtool, and fetches them if need be.
+func (p Programs) Prometheus(ctx context.Context, progress io.Writer, program string) (string, error) {
+	return p.output(ctx, progress, "bash", "hack/program.sh", "prometheus", program)
+}

@@ -50,22 +50,22 @@ type Sandbox struct {
 	ManagerLink *Link
 	Cloud       *sim.Cloud
 
-	progress io.Writer
-	mu       sync.Mutex
-	stops    []func()
+	options Options
+	mu      sync.Mutex
+	stops   []func()
 }
 
 // Start starts a sandbox. If it fails, it leaves nothing running.
 func Start(ctx context.Context, options Options) (*Sandbox, error) {
 	ctrl.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
-	s := &Sandbox{progress: options.Progress}
+	s := &Sandbox{options: options}
 	var err error
-	if s.Programs, err = FindPrograms(ctx, s.progress); err != nil {
+	if s.Programs, err = FindPrograms(ctx, options.Progress); err != nil {
 		return nil, err
 	}
 	if options.Replicas > 0 {
-		if _, err := s.Build(ctx, s.progress, "./cmd/manager", options.ManagerBuildFlags...); err != nil {
+		if _, err := s.Build(ctx, options.Progress, "./cmd/manager", options.ManagerBuildFlags...); err != nil {
 			return nil, err
 		}
 	}
@@ -102,7 +102,7 @@ func (s *Sandbox) start(ctx context.Context, options Options) (err error) {
 	}
 	if options.Replicas > 0 {
 		s.say("Installing capi-scaledown")
-		if err := s.installManager(ctx, options); err != nil {
+		if err := s.InstallManager(ctx); err != nil {
 			return err
 		}
 	}
@@ -157,4 +157,4 @@ func (s *Sandbox) onStop(stop func()) {
 	s.stops = append(s.stops, stop)
 }
 
-func (s *Sandbox) say(message string) { _, _ = fmt.Fprintln(s.progress, message) }
+func (s *Sandbox) say(message string) { _, _ = fmt.Fprintln(s.options.Progress, message) }

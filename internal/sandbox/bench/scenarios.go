@@ -55,10 +55,10 @@ var Scenarios = []Scenario{
 		runApp(f, 50)
 		return timed(pool, 10, pool.RollOut)
 	}},
-	{"wide", "30 of 60 Machines, 600 Pods", time.Second, func(f *sandbox.Fleet, order string) Step {
+	{"wide", "30 of 60 Machines, with 600 of 1,200 Pods", time.Second, func(f *sandbox.Fleet, order string) Step {
 		pool := f.AddSet("pool", 60, order)
 		pool.Ready(60)
-		runApp(f, 600)
+		runApp(f, 1200)
 		return timed(pool, 30, func() { pool.Scale(30) })
 	}},
 }

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capi-scaledown/capi-scaledown/internal/budget"
 )
 
 // Annotations of a Pod.
@@ -16,6 +18,8 @@ const (
 	// StartTime and StopTime are durations. Each is one second if it is not set.
 	StartTime = "sim.example/start"
 	StopTime  = "sim.example/stop"
+	// Unready keeps the kubelet from making the Pod Ready.
+	Unready = "sim.example/unready"
 	// Attachment names a VolumeAttachment that goes a second after the Pod.
 	Attachment = "sim.example/attachment"
 )
@@ -28,7 +32,7 @@ func (c *Cloud) reconcilePod(ctx context.Context, req ctrl.Request) (ctrl.Result
 	step := StartTime
 	if pod.DeletionTimestamp != nil {
 		step = StopTime
-	} else if pod.Status.Phase != corev1.PodPending {
+	} else if budget.Ready(pod) || budget.Finished(pod) || pod.Annotations[Unready] != "" {
 		return ctrl.Result{}, nil
 	}
 	if !c.poweredOn(pod.Spec.NodeName) {
@@ -47,7 +51,7 @@ func (c *Cloud) reconcilePod(ctx context.Context, req ctrl.Request) (ctrl.Result
 		err = c.stopPod(ctx, pod)
 	} else {
 		pod.Status.Phase = corev1.PodRunning
-		pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()}}
 		err = c.workload.Status().Update(ctx, pod)
 	}
 	if err == nil {
