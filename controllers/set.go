@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -24,6 +25,8 @@ import (
 type setReconciler struct {
 	Env
 	memory memory[setMemory]
+	// stale paces the attempts after errStale, which is no failure to log.
+	stale workqueue.TypedRateLimiter[ctrl.Request]
 }
 
 type setMemory struct {
@@ -39,6 +42,7 @@ type setMemory struct {
 var errStale = errors.New("the facts have changed")
 
 func (r *setReconciler) setup(mgr ctrl.Manager) error {
+	r.stale = workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](5*time.Millisecond, 2*time.Second)
 	cache, sets := r.Cached.Management, &clusterv1.MachineSetList{}
 	return ctrl.NewControllerManagedBy(mgr).Named("machineset").
 		// A worker may wait for an unreachable cluster's timeout, so there are many.
@@ -73,8 +77,9 @@ func (r *setReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.R
 		s.leaveToCore()
 	}
 	if errors.Is(err, errStale) {
-		return ctrl.Result{RequeueAfter: 10 * time.Millisecond}, nil
+		return ctrl.Result{RequeueAfter: r.stale.When(req)}, nil
 	}
+	r.stale.Forget(req)
 	if err = errors.Join(err, r.report(ctx, s, covered)); err != nil || s.waiting == 0 {
 		return ctrl.Result{}, err
 	}

@@ -149,6 +149,6 @@ func TestPlanInARollout(t *testing.T) {
 	pool.Ready(1)
 	w.stallRollout(pool)
 
-	w.Expect(w.mustPlugin("plan", "md", pool.Object.GetName(), "--replicas=0", "-o=yaml")).To(ContainSubstring("is Cluster API's choice"))
+	w.Expect(w.mustPlugin("plan", "md", pool.Object.GetName(), "--replicas=0", "-o=yaml")).To(ContainSubstring("a rollout is under way"))
 	w.Expect(errorOf(w.plugin("plan", "md", pool.Object.GetName(), "--replicas=0", "-o=name"))).To(refusedWith("cannot be named"))
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -37,12 +36,6 @@ func leftOverFrom(kind, name string) sandbox.PodEdit {
 	}
 }
 
-func (w *world) addDaemonSet(name string) {
-	set := &appsv1.DaemonSet{ObjectMeta: w.Meta(name)}
-	set.Spec.Selector, set.Spec.Template = sandbox.Template(w.NewPod(name))
-	w.Must(w.Workload.Create(w.Ctx, set))
-}
-
 func (w *world) setUnready(pod *corev1.Pod) {
 	w.Must(w.Workload.Status().Patch(w.Ctx, pod, sandbox.MergePatch(
 		`{"metadata":{"annotations":{%q:"true"}},"status":{"conditions":[{"type":"Ready","status":"False"}]}}`, sim.Unready)))
@@ -63,7 +56,7 @@ func TestSamePodsGoInTheSameOrderAsWithCore(t *testing.T) {
 			w.AddDrainRule(app, clusterv1.MachineDrainRuleDrainConfig{Behavior: "Drain", Order: &order})
 		}
 		w.AddDrainRule("rule-skip", clusterv1.MachineDrainRuleDrainConfig{Behavior: "Skip"})
-		w.addDaemonSet("daemon")
+		w.AddDaemonSet("daemon")
 		slow := sandbox.Annotated(sim.StopTime, "3s")
 		for _, app := range []string{"first", "last", "plain", "rule-skip"} {
 			w.AddPod(app, m, slow)

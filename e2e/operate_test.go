@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -100,10 +101,10 @@ func TestDoctorAndUninstallWithADeadManager(t *testing.T) {
 
 	w.Must(w.Workload.Delete(w.Ctx, guard))
 	w.expectLeft(pool, kept, data)
-	w.Eventually(func() string {
-		return strings.ToLower(w.mustKubectl("get", "-A", "-o=name", "namespaces,crds,clusterroles,clusterrolebindings,leases,secrets,deployments,"+
-			"validatingwebhookconfigurations,mutatingwebhookconfigurations") +
-			w.mustKubectl("get", "-o=yaml", "--show-managed-fields", "clusters,machinedeployments,machinesets,machines,simmachines") +
-			fmt.Sprint(w.node(kept).Annotations, w.node(data).Annotations))
-	}).WithPolling(time.Second).ShouldNot(MatchRegexp(`scale-?down|skip-remediation`))
+	w.Eventually(func() []string {
+		return regexp.MustCompile(`(?i).*(scale-?down|skip-remediation).*`).FindAllString(w.mustKubectl("get", "-A", "-o=name", "namespaces,crds,clusterroles,clusterrolebindings,leases,secrets,deployments,"+
+			"validatingwebhookconfigurations,mutatingwebhookconfigurations")+
+			w.mustKubectl("get", "-o=yaml", "--show-managed-fields", "clusters,machinedeployments,machinesets,machines,simmachines")+
+			fmt.Sprint(w.node(kept).Annotations, w.node(data).Annotations), -1)
+	}).WithPolling(time.Second).Should(BeEmpty())
 }

@@ -29,7 +29,7 @@ cat >"$work/kustomization.yaml" <<YAML
 resources: [config/default]
 patches:
   - target: {kind: Deployment}
-    patch: '[{op: replace, path: /spec/template/spec/containers/0/image, value: "$image"}]'
+    patch: '[{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "$image"}]'
 YAML
 "$kubectl" kustomize "$work" | tee "$out/capi-scaledown.yaml" >"$repository/addon-components.yaml"
 "$kubectl" kustomize config/monitoring >"$out/monitoring.yaml"

@@ -3,6 +3,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/signal"
 	"syscall"
@@ -11,7 +13,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/capi-scaledown/capi-scaledown/internal/sandbox/bench"
+	"github.com/capi-scaledown/capi-scaledown/internal/sandbox/chaos"
 	"github.com/capi-scaledown/capi-scaledown/internal/sandbox/demo"
+	"github.com/capi-scaledown/capi-scaledown/internal/sandbox/scale"
 )
 
 func main() {
@@ -37,5 +41,22 @@ func newCommand() *cobra.Command {
 	flags.StringSliceVar(&b.Variants, "variants", []string{bench.Stock, bench.Lifted, bench.Ours}, "What to compare")
 	flags.StringSliceVar(&b.Scenarios, "scenarios", []string{"empty", "plain", "budget", "wide"}, "What to time. There are also dense, stages, volumes and rollout.")
 	flags.IntVar(&b.Seeds, "seeds", 5, "Number of unevenly loaded fleets")
+
+	c := chaos.Options{Progress: os.Stderr}
+	flags = add("chaos", "Scale down under faults, and check the history", func(ctx context.Context) error {
+		result, err := chaos.Run(ctx, c)
+		if fmt.Printf("Seed %d: %s\n", c.Seed, result); err == nil && len(result.Violations) > 0 {
+			err = fmt.Errorf("the invariants did not hold with --seed=%d", c.Seed)
+		}
+		return err
+	})
+	flags.Uint64Var(&c.Seed, "seed", rand.Uint64N(1e6), "Seed of all choices. The default is random.") //nolint:gosec // Any will do.
+	flags.IntVar(&c.ScaleDowns, "scale-downs", 1000, "When to stop")
+	flags.IntVar(&c.Fleets, "fleets", 12, "Clusters that scale at once")
+	flags.StringVar(&c.Break, "break", "", fmt.Sprint("Safety mechanism to take out of the manager: ", chaos.Breaks()))
+
+	var sizes []int
+	flags = add("scale", "Measure the manager with large fleets", func(ctx context.Context) error { return scale.Run(ctx, sizes, os.Stdout, os.Stderr) })
+	flags.IntSliceVar(&sizes, "machines", []int{500, 5000}, "Fleet sizes, each a multiple of 50 and at least 500")
 	return root
 }

@@ -112,7 +112,11 @@ func (f files) add(item runtime.Object) error {
 		return f.decode(unknown.Raw)
 	}
 	if meta.IsListType(item) {
-		return meta.EachListItem(item, f.add)
+		items, err := meta.ExtractList(item)
+		for i := 0; i < len(items) && err == nil; i++ {
+			err = f.add(items[i])
+		}
+		return err
 	}
 	object, named := item.(client.Object)
 	if !named {

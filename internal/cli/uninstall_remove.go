@@ -167,4 +167,5 @@ func stripMetadata(object client.Object) {
 	maps.DeleteFunc(annotations, ours)
 	object.SetLabels(labels)
 	object.SetAnnotations(annotations)
+	object.SetManagedFields(slices.DeleteFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == api.Owner }))
 }

@@ -56,8 +56,8 @@ func (f *Fleet) AddPod(name string, m *clusterv1.Machine, edits ...PodEdit) *cor
 	return pod
 }
 
-// Template turns a Pod into a controller's selector and template.
-func Template(pod *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
+// template turns a Pod into a controller's selector and template.
+func template(pod *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
 	return &metav1.LabelSelector{MatchLabels: maps.Clone(pod.Labels)},
 		corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec}
 }
@@ -65,8 +65,15 @@ func Template(pod *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
 // AddApp adds a Deployment, and does not wait for it.
 func (f *Fleet) AddApp(name string, replicas int32, edits ...PodEdit) {
 	app := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}, Spec: appsv1.DeploymentSpec{Replicas: &replicas}}
-	app.Spec.Selector, app.Spec.Template = Template(f.NewPod(name, edits...))
+	app.Spec.Selector, app.Spec.Template = template(f.NewPod(name, edits...))
 	f.Must(f.Workload.Create(f.Ctx, app))
+}
+
+// AddDaemonSet adds a DaemonSet, and does not wait for it.
+func (f *Fleet) AddDaemonSet(name string) {
+	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}}
+	set.Spec.Selector, set.Spec.Template = template(f.NewPod(name))
+	f.Must(f.Workload.Create(f.Ctx, set))
 }
 
 // Pods returns the fleet's Pods.
