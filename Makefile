@@ -3,7 +3,6 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 
 BIN := .tools/bin
 CONTROLLER_GEN := $(BIN)/controller-gen-v0.21.0
-LINT = $(shell hack/program.sh golangci-lint=2.12.2 golangci-lint)
 # These start a sandbox, so they run one at a time, and never from the test cache.
 CLUSTER_TESTS := ./e2e ./internal/sandbox/chaos
 UNIT_TESTS = $(filter-out $(shell go list $(CLUSTER_TESTS)),$(shell go list ./...))
@@ -46,7 +45,7 @@ chaos: $(BIN)/sandbox ## Run 1,000 scale-downs under faults, and check the histo
 
 lint: ## Run go vet and golangci-lint
 	go vet ./...
-	$(or $(LINT),false) run
+	hack/golangci-lint.sh run
 
 generate: $(CONTROLLER_GEN) ## Rewrite the generated files
 	$< object crd rbac:roleName=manager paths='./api/...;./controllers/...;./webhooks/...' output:crd:dir=config/crd output:rbac:dir=config/rbac

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"os/exec"
@@ -28,7 +27,7 @@ import (
 )
 
 func (w *world) promtool(stdin string, args ...string) string {
-	path, err := w.Prometheus(w.Ctx, io.Discard, "promtool")
+	path, err := w.Prometheus(w.Ctx, os.Stderr, "promtool")
 	w.Must(err)
 	command := exec.CommandContext(w.Ctx, path, args...)
 	command.Stdin = strings.NewReader(stdin)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -19,7 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/util/cert"
 	utilyaml "sigs.k8s.io/cluster-api/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,13 +31,6 @@ const ManagerUser = "system:serviceaccount:capi-scaledown-system:capi-scaledown-
 const CoreUser = "system:serviceaccount:capi-system:capi-manager"
 
 func (s *Sandbox) installCore(ctx context.Context, options Options) error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(os.WriteFile(filepath.Join(s.Dir, "tls.crt"), certificate, 0o600), os.WriteFile(filepath.Join(s.Dir, "tls.key"), key, 0o600)); err != nil {
-		return err
-	}
 	objects, err := s.CoreObjects(ctx)
 	if err != nil {
 		return err
@@ -118,20 +109,17 @@ func (s *Sandbox) ManagerObjects(ctx context.Context) ([]unstructured.Unstructur
 // install creates objects, with their webhooks at address and the sandbox in cert-manager's place. It returns
 // their Deployment, whose Pods are never scheduled: a Process stands in for them.
 func (s *Sandbox) install(ctx context.Context, objects []unstructured.Unstructured, address string) (*appsv1.Deployment, error) {
-	ca, err := os.ReadFile(filepath.Join(s.Dir, "tls.crt"))
-	if err != nil {
-		return nil, err
-	}
+	var err error
 	deployment := &appsv1.Deployment{}
 	objects = slices.DeleteFunc(objects, func(o unstructured.Unstructured) bool { return o.GetKind() == "Issuer" })
 	for i, object := range objects {
-		pointWebhooks(object.Object, address, ca)
+		pointWebhooks(object.Object, address, s.certificate)
 		switch object.GetKind() {
 		case "Certificate":
 			name, _, _ := unstructured.NestedString(object.Object, "spec", "secretName")
 			labels, _, _ := unstructured.NestedMap(object.Object, "spec", "secretTemplate", "labels")
 			objects[i].Object = map[string]any{
-				"apiVersion": "v1", "kind": "Secret", "stringData": map[string]any{corev1.TLSCertKey: string(ca)},
+				"apiVersion": "v1", "kind": "Secret", "stringData": map[string]any{corev1.TLSCertKey: string(s.certificate)},
 				"metadata": map[string]any{"namespace": object.GetNamespace(), "name": name, "labels": labels},
 			}
 		case "Deployment":
@@ -194,6 +182,10 @@ func (s *Sandbox) newManager(ctx context.Context, name, path string, deployment 
 		"--kubeconfig=" + configPath, "--webhook-port=" + port, "--webhook-cert-dir=" + s.Dir,
 		"--health-addr=" + health, "--diagnostics-address=" + metrics, "--insecure-diagnostics=true",
 	}, args)...)
-	p.HealthAddress, p.MetricsAddress, p.webhookAddress = health, metrics, webhookAddress
+	p.MetricsAddress, p.webhookAddress = metrics, webhookAddress
+	p.ready = func(ctx context.Context) error {
+		_, err := Get(ctx, "http://"+health+"/readyz")
+		return err
+	}
 	return p, clientcmd.WriteToFile(kubeconfig(config), configPath)
 }

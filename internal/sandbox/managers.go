@@ -9,8 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
-	"os"
-	"path/filepath"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -45,14 +43,12 @@ func (s *Sandbox) Leader(ctx context.Context) *Process {
 // startService stands in for the webhooks' Service. It sends each request to the next manager that runs, so that
 // two at once reach two replicas.
 func (s *Sandbox) startService() (address string, err error) {
-	certFile := filepath.Join(s.Dir, "tls.crt")
-	pair, err := tls.LoadX509KeyPair(certFile, filepath.Join(s.Dir, "tls.key"))
+	pair, err := tls.LoadX509KeyPair(s.certFile(), s.keyFile())
 	if err != nil {
 		return "", err
 	}
-	ca, err := os.ReadFile(certFile)
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
+	roots.AppendCertsFromPEM(s.certificate)
 	var turn atomic.Uint32
 	server := httptest.NewUnstartedServer(&httputil.ReverseProxy{
 		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true},
@@ -69,5 +65,5 @@ func (s *Sandbox) startService() (address string, err error) {
 	server.TLS, server.EnableHTTP2, server.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{pair}}, true, log.New(io.Discard, "", 0)
 	server.StartTLS()
 	s.onStop(server.Close)
-	return server.Listener.Addr().String(), err
+	return server.Listener.Addr().String(), nil
 }

@@ -28,11 +28,12 @@ type Process struct {
 	// Path and Args take effect at the next Start.
 	Path string
 	Args []string
-	// HealthAddress, MetricsAddress and webhookAddress are set for managers.
-	HealthAddress, MetricsAddress string
-	webhookAddress                string
+	// MetricsAddress and webhookAddress are set for managers.
+	MetricsAddress, webhookAddress string
 
-	log string
+	// ready, if set, fails until the program serves.
+	ready func(context.Context) error
+	log   string
 
 	mu      sync.Mutex
 	running *os.Process
@@ -48,15 +49,14 @@ func (s *Sandbox) NewProcess(name, path string, args ...string) *Process {
 
 // Start starts the program unless it runs, and waits until it is ready.
 func (p *Process) Start(ctx context.Context) error {
-	if err := p.launch(); err != nil || p.HealthAddress == "" {
+	if err := p.launch(); err != nil || p.ready == nil {
 		return err
 	}
 	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
 		if !p.Running() {
 			return false, errors.New("it has exited")
 		}
-		_, err := Get(ctx, "http://"+p.HealthAddress+"/readyz")
-		return err == nil, nil
+		return p.ready(ctx) == nil, nil
 	})
 	if err != nil {
 		log := p.Log()

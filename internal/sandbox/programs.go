@@ -60,5 +60,6 @@ func (p Programs) output(ctx context.Context, progress io.Writer, name string, a
 
 // Prometheus returns the path of prometheus or promtool, and fetches them if need be.
 func (p Programs) Prometheus(ctx context.Context, progress io.Writer, program string) (string, error) {
-	return p.output(ctx, progress, "bash", "hack/program.sh", "prometheus", program)
+	dir, err := p.output(ctx, progress, "bash", "hack/prometheus.sh")
+	return filepath.Join(dir, program), err
 }

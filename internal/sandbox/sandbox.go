@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 
@@ -51,8 +52,10 @@ type Sandbox struct {
 	Cloud       *sim.Cloud
 
 	options Options
-	mu      sync.Mutex
-	stops   []func()
+	// certificate serves every program, and is its own authority.
+	certificate []byte
+	mu          sync.Mutex
+	stops       []func()
 }
 
 // Start starts a sandbox. If it fails, it leaves nothing running.
@@ -81,14 +84,21 @@ func Start(ctx context.Context, options Options) (*Sandbox, error) {
 }
 
 func (s *Sandbox) start(ctx context.Context, options Options) (err error) {
+	var key []byte
+	if s.certificate, key, err = cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil); err != nil {
+		return err
+	}
+	if err := errors.Join(os.WriteFile(s.certFile(), s.certificate, 0o600), os.WriteFile(s.keyFile(), key, 0o600)); err != nil {
+		return err
+	}
 	s.say("Starting etcd and the API server")
 	var servers errgroup.Group
 	servers.Go(func() (err error) {
-		s.Management, err = s.startServer("management")
+		s.Management, err = s.startServer(ctx, "management")
 		return err
 	})
 	if options.SeparateWorkload {
-		s.Workload, err = s.startServer("workload")
+		s.Workload, err = s.startServer(ctx, "workload")
 	}
 	if err := errors.Join(err, servers.Wait(), ctx.Err()); err != nil {
 		return err
@@ -150,6 +160,9 @@ func (s *Sandbox) removeDir() {
 		s.say(err.Error())
 	}
 }
+
+func (s *Sandbox) certFile() string { return filepath.Join(s.Dir, "tls.crt") }
+func (s *Sandbox) keyFile() string  { return filepath.Join(s.Dir, "tls.key") }
 
 func (s *Sandbox) onStop(stop func()) {
 	s.mu.Lock()

@@ -3,24 +3,25 @@ package sandbox
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/capi-scaledown/capi-scaledown/internal/facts"
 )
@@ -42,40 +43,39 @@ type Server struct {
 	auditRead int
 }
 
-// startServer starts etcd and an API server.
-func (s *Sandbox) startServer(name string) (*Server, error) {
+// startServer starts etcd and an API server. Unlike envtest's, they end with this process even if it crashes.
+func (s *Sandbox) startServer(ctx context.Context, name string) (*Server, error) {
 	server := &Server{dir: filepath.Join(s.Dir, name), kubectl: s.Kubernetes("kubectl")}
-	server.Kubeconfig = filepath.Join(server.dir, "kubeconfig")
-	if err := errors.Join(os.Mkdir(server.dir, 0o700), os.WriteFile(filepath.Join(server.dir, "audit.yaml"), auditPolicy, 0o600)); err != nil {
+	file := func(name string) string { return filepath.Join(server.dir, name) }
+	address, etcd, peers, token := FreeAddress(), "http://"+FreeAddress(), "http://"+FreeAddress(), rand.Text()
+	server.Kubeconfig = file("kubeconfig")
+	server.Config = &rest.Config{Host: "https://" + address, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: s.certificate}, QPS: -1}
+	_, port, _ := net.SplitHostPort(address) // FreeAddress made it.
+	if err := errors.Join(
+		clientcmd.WriteToFile(kubeconfig(server.Config), server.Kubeconfig),
+		os.WriteFile(file("audit.yaml"), auditPolicy, 0o600),
+		os.WriteFile(file("tokens.csv"), []byte(token+",admin,admin,system:masters\n"), 0o600),
+		s.NewProcess(name+"-etcd", s.Kubernetes("etcd"), "--data-dir="+file("etcd"),
+			"--listen-client-urls="+etcd, "--advertise-client-urls="+etcd, "--listen-peer-urls="+peers).Start(ctx),
+	); err != nil {
 		return nil, err
 	}
-	log, err := os.Create(filepath.Join(s.Dir, name+"-apiserver.log"))
+	apiServer := s.NewProcess(name+"-apiserver", s.Kubernetes("kube-apiserver"), "--etcd-servers="+etcd,
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port="+port, "--endpoint-reconciler-type=none",
+		"--tls-cert-file="+s.certFile(), "--tls-private-key-file="+s.keyFile(), "--service-cluster-ip-range=192.0.2.0/24",
+		"--service-account-issuer=sandbox", "--service-account-key-file="+s.keyFile(), "--service-account-signing-key-file="+s.keyFile(),
+		"--token-auth-file="+file("tokens.csv"), "--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount",
+		"--audit-policy-file="+file("audit.yaml"), "--audit-log-path="+file("audit.log"), "--audit-log-maxsize=10000")
+	clients, err := kubernetes.NewForConfig(server.Config)
 	if err != nil {
 		return nil, err
 	}
-	env := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 5 * time.Second}
-	env.ControlPlane.KubectlPath = server.kubectl
-	env.ControlPlane.Etcd = &envtest.Etcd{Path: s.Kubernetes("etcd")}
-	apiServer := env.ControlPlane.GetAPIServer()
-	apiServer.Path, apiServer.Out, apiServer.Err = s.Kubernetes("kube-apiserver"), log, log
-	apiServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").
-		Set("shutdown-send-retry-after", "true"). // Without it, open watches hold the shutdown for a minute.
-		Set("audit-policy-file", filepath.Join(server.dir, "audit.yaml")).
-		Set("audit-log-maxsize", "10000").Set("audit-log-path", filepath.Join(server.dir, "audit.log"))
-	s.onStop(func() {
-		if env.ControlPlane.GetAPIServer().Stop() != nil || env.ControlPlane.Etcd.Stop() != nil {
-			_ = env.ControlPlane.Etcd.Stop() // What does not stop in time is killed, and reported as an error.
-		}
-		_ = log.Close()
-	})
-	if server.Config, err = env.Start(); err != nil {
-		return nil, fmt.Errorf("starting the %s API server: %w", name, err)
-	}
-	server.Config.QPS = -1
-	if server.WithWatch, err = client.NewWithWatch(server.Config, client.Options{Scheme: facts.Scheme}); err != nil {
+	apiServer.ready = func(ctx context.Context) error { return clients.RESTClient().Get().AbsPath("/readyz").Do(ctx).Error() }
+	if err := apiServer.Start(ctx); err != nil {
 		return nil, err
 	}
-	return server, clientcmd.WriteToFile(kubeconfig(server.Config), server.Kubeconfig)
+	server.WithWatch, err = client.NewWithWatch(server.Config, client.Options{Scheme: facts.Scheme})
+	return server, err
 }
 
 // startControllers starts kube-controller-manager, and with nodes also its workload controllers and the scheduler.
@@ -94,10 +94,8 @@ func (s *Sandbox) startControllers(ctx context.Context, server *Server, nodes bo
 
 func kubeconfig(config *rest.Config) clientcmdapi.Config {
 	return clientcmdapi.Config{
-		Clusters: map[string]*clientcmdapi.Cluster{"sandbox": {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{"sandbox": {
-			ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken,
-		}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"sandbox": {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"sandbox": {Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{"sandbox": {Cluster: "sandbox", AuthInfo: "sandbox"}},
 		CurrentContext: "sandbox",
 	}

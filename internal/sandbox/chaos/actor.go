@@ -174,14 +174,14 @@ func (a *actor) breakNode(m *clusterv1.Machine) (mend func()) {
 	}
 	ready(status)
 	// A budget may need this Node's Pods before the scale-down can end.
-	mend = sync.OnceFunc(func() {
+	once := sync.OnceFunc(func() {
 		power(false)
 		ready(corev1.ConditionTrue)
 	})
-	timer := time.AfterFunc(10*time.Second, func() { _ = sandbox.Try(mend) })
+	timer := time.AfterFunc(10*time.Second, func() { _ = sandbox.Try(once) })
 	return func() {
 		timer.Stop()
-		mend()
+		once()
 	}
 }
 
