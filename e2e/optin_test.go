@@ -70,7 +70,9 @@ func TestEveryWayToScale(t *testing.T) {
 				},
 				func(n int) {
 					w.Expect(w.apply(k.manifest(pool, n, "Custom"), "--server-side", "--force-conflicts")).Error().NotTo(HaveOccurred())
-					w.Expect(w.Management.Kubectl(w.Ctx, k.manifest(pool, n, "Custom"), "-n", w.Name, "diff", "--server-side", "-f", "-")).Error().NotTo(HaveOccurred())
+					w.Eventually(func() error { // The diff reads twice, and the status may change in between.
+						return errorOf(w.Management.Kubectl(w.Ctx, k.manifest(pool, n, "Custom"), "-n", w.Name, "diff", "--server-side", "-f", "-"))
+					}).Should(Succeed())
 				},
 				func(n int) { w.Expect(w.apply(k.manifest(pool, n, "Custom"))).Error().NotTo(HaveOccurred()) },
 			}

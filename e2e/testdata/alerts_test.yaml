@@ -2,6 +2,7 @@
 rule_files: [rules.yaml]
 tests:
   - name: ScaleDownDrainStuck
+    interval: 1m
     input_series:
       - {series: 'capi_scaledown_stuck_drains{namespace="n", cluster_name="c", machineset="stuck"}', values: 1x30}
       - {series: 'capi_scaledown_oldest_drain_age_seconds{namespace="n", cluster_name="c", machineset="stuck"}', values: 0+60x30}
@@ -18,6 +19,7 @@ tests:
               runbook: docs/runbooks.md#scaledowndrainstuck
 
   - name: ScaleDownBlocked
+    interval: 1m
     input_series:
       - {series: 'capi_scaledown_waiting_machines{namespace="n", cluster_name="c", machineset="held", reason="Protected"}', values: 2x40}
       - {series: 'capi_scaledown_waiting_machines{namespace="n", cluster_name="c", machineset="paced", reason="MaxDeleting"}', values: 9x40}
@@ -33,6 +35,7 @@ tests:
               runbook: docs/runbooks.md#scaledownblocked
 
   - name: ScaleDownPolicyInvalid
+    interval: 1m
     input_series:
       - {series: 'capi_scaledown_policy_valid{namespace="n", policy="good"}', values: 1x10}
       - {series: 'capi_scaledown_policy_valid{namespace="n", policy="bad"}', values: 0x10}
@@ -58,6 +61,7 @@ tests:
               runbook: docs/runbooks.md#scaledownpolicyinvalid
 
   - name: ScaleDownWebhookFailing, from each of its three sources in turn
+    interval: 1m
     input_series:
       - {series: 'capi_scaledown_refusals_total{guard="scale-down-gate"}', values: 0+5x200}
       - {series: 'apiserver_admission_webhook_rejection_count{name="preserve.scaledown.cluster.x-k8s.io", error_type="no_error"}', values: 0+5x200}
@@ -80,6 +84,7 @@ tests:
       - {eval_time: 150m, alertname: ScaleDownWebhookFailing, exp_alerts: *failing}
 
   - name: ScaleDownNoLeader, with a standby left and then with no replica
+    interval: 1m
     input_series:
       - {series: 'leader_election_master_status{name="capi-scaledown-leader", pod="a"}', values: 1x9 stale}
       - {series: 'leader_election_master_status{name="capi-scaledown-leader", pod="b"}', values: 0x19 stale}
@@ -96,6 +101,7 @@ tests:
       - {eval_time: 30m, alertname: ScaleDownNoLeader, exp_alerts: *leaderless}
 
   - name: ScaleDownPreservationExpiring
+    interval: 1m
     input_series:
       - {series: 'capi_scaledown_preservation_expiry_timestamp_seconds{namespace="n", cluster_name="soon"}', values: 22200x30}
       - {series: 'capi_scaledown_preservation_expiry_timestamp_seconds{namespace="n", cluster_name="later"}', values: 90000x30}
