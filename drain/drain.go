@@ -47,7 +47,7 @@ func startDrain(ctx context.Context, drainer *Drainer, w *workload, request Requ
 		woken: make(chan struct{}, 1), answers: make(chan func()),
 		seen: sets.New[types.UID](), attempts: map[types.UID]*attempt{}, owners: map[types.UID]*ownerCheck{}, exempt: map[client.ObjectKey][]string{},
 	}
-	ctx, d.cancel = context.WithCancel(ctx) //nolint:gosec // Stop cancels it.
+	ctx, d.cancel = context.WithCancel(ctx)
 	core, name := w.clients.CoreV1().RESTClient(), request.Machine.Status.NodeRef.Name
 	d.node = startWatch(ctx, core, "nodes", &corev1.Node{}, fields.OneTermEqualSelector("metadata.name", name), d.wake, nil)
 	d.pods = startWatch(ctx, core, "pods", &corev1.Pod{}, fields.OneTermEqualSelector("spec.nodeName", name), d.wake, nil)

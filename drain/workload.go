@@ -51,7 +51,7 @@ func watchWorkload(ctx context.Context, connection Connection, concurrency int) 
 		config: connection.Config, clients: clients, objects: connection.Client,
 		slots: make(chan struct{}, concurrency), drains: map[*drain]struct{}{},
 	}
-	ctx, w.cancel = context.WithCancel(ctx) //nolint:gosec // leave cancels it.
+	ctx, w.cancel = context.WithCancel(ctx)
 	all := fields.Everything()
 	w.budgets = startWatch(ctx, clients.PolicyV1().RESTClient(), "poddisruptionbudgets", &policyv1.PodDisruptionBudget{}, all, w.wakeAll,
 		cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})

@@ -64,8 +64,8 @@ func TestEveryWayToScale(t *testing.T) {
 						edited, err := w.kubectl("patch", k.resource(), name, "--type=merge", "--dry-run=client", "-o=json",
 							"-p", fmt.Sprintf(`{"spec":{"replicas":%d,%s}}`, n, fmt.Sprintf(k.field, "Custom")))
 						w.Must(err)
-						_, err = w.Management.Kubectl(w.Ctx, edited[strings.Index(edited, "{"):], "replace", "-f", "-")
-						return err
+						_, afterWarnings, _ := strings.Cut(edited, "{")
+						return errorOf(w.Management.Kubectl(w.Ctx, "{"+afterWarnings, "replace", "-f", "-"))
 					}).Should(Succeed())
 				},
 				func(n int) {

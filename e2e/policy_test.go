@@ -29,7 +29,7 @@ func TestBadPoliciesAreRefused(t *testing.T) {
 	w := bare(t)
 	for spec, parts := range map[string][]string{
 		`{order: [{criterion: Marked}, {criterion: Spot}]}`:                                           {"spec.order[1].criterion", `"Spot"`, `"NotReady"`},
-		`{order: [{name: a, expression: "machine.spec.versoin == ''"}]}`:                              {"spec.order[0].expression", "line 1, column 13", "versoin"},
+		`{order: [{name: a, expression: "machine.spec.release == ''"}]}`:                              {"spec.order[0].expression", "line 1, column 13", "release"},
 		`{protect: [{name: a, expression: "size(pods)"}]}`:                                            {"spec.protect[0].expression", "must be bool"},
 		`{order: [{name: a, expression: "pods.all(a, pods.all(b, pods.all(c, a != b && b != c)))"}]}`: {"spec.order[0].expression", "estimated cost"},
 		`{maxDeleting: 0}`: {"spec.maxDeleting", "at least 1"},

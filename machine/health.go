@@ -82,11 +82,9 @@ func silentNodes(w Workload, now time.Time) []string {
 // Failure says which error the Machine reports, or is empty.
 func (f *Facts) Failure() string {
 	status := &f.Machine.Status
-	if status.Deprecated != nil && status.Deprecated.V1Beta1 != nil {
-		//nolint:staticcheck // Providers still report terminal failures here.
-		if old := status.Deprecated.V1Beta1; old.FailureReason != nil || old.FailureMessage != nil {
-			return "its provider reports a failure"
-		}
+	//nolint:staticcheck // Providers still report terminal failures here.
+	if old := status.Deprecated; old != nil && old.V1Beta1 != nil && (old.V1Beta1.FailureReason != nil || old.V1Beta1.FailureMessage != nil) {
+		return "its provider reports a failure"
 	}
 	for i := range status.Conditions {
 		if c := &status.Conditions[i]; c.Status == "False" {

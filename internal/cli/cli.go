@@ -13,7 +13,7 @@ import (
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/cluster-api/controllers/remote"
+	"sigs.k8s.io/cluster-api/util/kubeconfig"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-scaledown/capi-scaledown/internal/facts"
@@ -80,20 +80,28 @@ func (c *cli) reader() facts.Reader {
 }
 
 func (c *cli) workload(ctx context.Context, cluster client.ObjectKey) (client.Client, error) {
-	var config *rest.Config
-	var err error
-	if c.workloadKubeconfig != "" {
-		config, err = clientcmd.BuildConfigFromFlags("", c.workloadKubeconfig)
-	} else if config, err = remote.RESTConfig(ctx, "kubectl-scaledown", c.client, cluster); err == nil &&
-		(config.ExecProvider != nil || config.AuthProvider != nil || config.BearerTokenFile != "" || config.KeyFile != "") {
-		// Whoever can write that Secret must not get to run programs or read files on this computer.
-		err = errors.New("its kubeconfig Secret names a program or file on this computer, which is not trusted")
-	}
+	config, err := c.workloadConfig(ctx, cluster)
 	if err != nil {
 		return nil, err
 	}
 	config.QPS, config.Timeout = -1, 15*time.Second
 	return client.New(config, client.Options{Scheme: facts.Scheme})
+}
+
+func (c *cli) workloadConfig(ctx context.Context, cluster client.ObjectKey) (*rest.Config, error) {
+	if c.workloadKubeconfig != "" {
+		return clientcmd.BuildConfigFromFlags("", c.workloadKubeconfig)
+	}
+	stored, err := kubeconfig.FromSecret(ctx, c.client, cluster)
+	if err != nil {
+		return nil, fmt.Errorf("reading the kubeconfig Secret of Cluster %s: %w", cluster, err)
+	}
+	config, err := clientcmd.RESTConfigFromKubeConfig(stored)
+	if err == nil && (config.ExecProvider != nil || config.AuthProvider != nil || config.BearerTokenFile != "" || config.KeyFile != "") {
+		// Whoever can write that Secret must not get to run programs or read files on this computer.
+		return nil, errors.New("its kubeconfig Secret names a program or file on this computer, which is not trusted")
+	}
+	return config, err
 }
 
 // printf writes text that may come from a cluster or a file, with escape codes made harmless.

@@ -67,9 +67,9 @@ func (a *actor) insist(write func()) {
 	a.Await("a write to pass", func() bool { return sandbox.Try(write) == nil })
 }
 
-func (a *actor) scale(pool *sandbox.Pool, replicas int) []*clusterv1.Machine {
+func (a *actor) scale(pool *sandbox.Pool, replicas int) {
 	a.insist(func() { pool.Scale(replicas) })
-	return pool.Ready(replicas)
+	pool.Ready(replicas)
 }
 
 func (a *actor) one(machines []*clusterv1.Machine) *clusterv1.Machine {

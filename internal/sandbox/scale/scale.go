@@ -74,7 +74,7 @@ func (t *trial) run() {
 		}
 		workload, err := view(t.Workload, name, flag)
 		t.Must(err)
-		defer workload.Close() //nolint:gocritic // All of them serve until the end.
+		defer workload.Close()
 		pool := newPool(t.Ctx, t.Sandbox, name, workload)
 		pool.Scale(t.perSet)
 		parallel(t.Fleet, t.perSet, func(i int) { addMachine(pool, i) })
