@@ -110,7 +110,7 @@ func (r *setReconciler) scaleDown(ctx context.Context, s *shrink) error {
 		metrics.Victims.WithLabelValues(s.labels(policy.Name, criterion)...) // A counter that starts at 1 shows no increase.
 	}
 	metrics.PolicyErrors.WithLabelValues(s.labels(policy.Name)...)
-	if s.count.Owed() > 0 {
+	if s.count.Owed() > 0 && !r.stillHeld(ctx, s, policy) {
 		err = r.deleteSurplus(ctx, s)
 	}
 	if memory := r.memory.of(s.set); !errors.Is(err, errStale) && (len(s.deleted) > 0 || memory.cordoned != s.set.Generation) {

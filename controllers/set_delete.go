@@ -34,6 +34,26 @@ const (
 	freshFor = 2 * time.Second
 )
 
+// stillHeld looks again at a set that waits, and reports whether none of its Machines may go yet. It takes them
+// from the cache, so that sets that wait put no load on the management cluster.
+func (r *setReconciler) stillHeld(ctx context.Context, s *shrink, policy *deletepolicy.Policy) bool {
+	reason := conditions.GetReason(s.set, api.ScaleDownCondition)
+	if choosing(s.set) || reason != api.ReasonProtected && reason != api.ReasonEvidenceMissing {
+		return false
+	}
+	plan := r.plan(ctx, s, policy)
+	held := len(plan.With(deletepolicy.Goes)) == 0
+	if held {
+		r.reportErrors(s, policy, plan)
+		s.waitFor(plan)
+	}
+	return held
+}
+
+func (r *setReconciler) plan(ctx context.Context, s *shrink, policy *deletepolicy.Policy) deletepolicy.Plan {
+	return policy.Plan(facts.Request(s.set, s.count, r.Live.Observe(ctx, s.cluster, s.count.Machines, policy.Needs)))
+}
+
 // deleteSurplus plans on fresh reads and deletes the victims.
 func (r *setReconciler) deleteSurplus(ctx context.Context, s *shrink) error {
 	if err := r.refresh(ctx, s); err != nil || s.count.Owed() == 0 {
@@ -43,7 +63,7 @@ func (r *setReconciler) deleteSurplus(ctx context.Context, s *shrink) error {
 	if err != nil {
 		return err
 	}
-	plan := policy.Plan(facts.Request(s.set, s.count, r.Live.Observe(ctx, s.cluster, s.count.Machines, policy.Needs)))
+	plan := r.plan(ctx, s, policy)
 	r.reportErrors(s, policy, plan)
 	victims := plan.With(deletepolicy.Goes)
 	if len(victims) > 1 && !choosing(s.set) {

@@ -106,11 +106,13 @@ type progress struct {
 
 func readStatus(ctx context.Context, from client.Reader, namespace string) (statusReport, error) {
 	report := statusReport{Sets: []setStatus{}, Machines: []machineStatus{}}
-	sets, err := facts.List[clusterv1.MachineSet](ctx, from, &clusterv1.MachineSetList{}, client.InNamespace(namespace))
+	// The API server's cache is many times quicker than etcd, and fresh enough for a display.
+	options := &client.ListOptions{Namespace: namespace, Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+	sets, err := facts.List[clusterv1.MachineSet](ctx, from, &clusterv1.MachineSetList{}, options)
 	if err != nil {
 		return report, err
 	}
-	machines, err := facts.Machines(ctx, from, client.InNamespace(namespace))
+	machines, err := facts.Machines(ctx, from, options)
 	bySet := map[types.UID][]*clusterv1.Machine{}
 	for _, m := range machines {
 		if set := machine.SetRef(m); set != nil {

@@ -46,6 +46,17 @@ func (r Reader) Workload(ctx context.Context, cluster *clusterv1.Cluster, machin
 	return w
 }
 
+// MayHoldLocalData reports whether a workload cluster has a volume that is bound to Nodes, or cannot be read.
+// It costs far less than Observe.
+func (r Reader) MayHoldLocalData(ctx context.Context, cluster *clusterv1.Cluster) bool {
+	workload, err := r.Connect(ctx, client.ObjectKeyFromObject(cluster))
+	if err != nil {
+		return true
+	}
+	volumes, err := List[corev1.PersistentVolume](ctx, workload, &corev1.PersistentVolumeList{})
+	return err != nil || slices.ContainsFunc(volumes, machine.NodeBound)
+}
+
 // read lists Nodes and what needs names, all at once. Pods and budgets are limited to namespace, if it is set.
 func read(ctx context.Context, workload client.Reader, needs machine.Evidence, namespace string, keep func(*corev1.Pod) bool) (machine.Workload, error) {
 	var w machine.Workload

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,6 +49,9 @@ func NewCommand() *cobra.Command {
 				return err
 			}
 			ctrl.SetLogger(klog.Background())
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(40) // The heap is nearly all caches, and need not double between collections.
+			}
 			return run(ctrl.SetupSignalHandler(), o)
 		},
 	}

@@ -95,8 +95,8 @@ func timeTable(scenarios []Scenario, results map[[2]string]result) string {
 		}
 		return fmt.Sprintf(format, value)
 	}
-	teardown := results[[2]string{Stock, "empty"}].took
 	for _, s := range scenarios {
+		teardown := results[[2]string{Stock, s.teardown()}].took
 		stock, lifted, ours := results[[2]string{Stock, s.Name}], results[[2]string{Lifted, s.Name}], results[[2]string{Ours, s.Name}]
 		row := []string{s.Name}
 		for _, r := range []result{stock, lifted, ours} {

@@ -55,12 +55,25 @@ var Scenarios = []Scenario{
 		runApp(f, 50)
 		return timed(pool, 10, pool.RollOut)
 	}},
-	{"wide", "30 of 60 Machines, with 600 of 1,200 Pods", time.Second, func(f *sandbox.Fleet, order string) Step {
+	{"wide-empty", "30 of 60 Machines, no Pods", 0, halfOfSixty(func(*sandbox.Fleet) {})},
+	{"wide", "30 of 60 Machines, with 600 of 1,200 Pods", time.Second, halfOfSixty(func(f *sandbox.Fleet) { runApp(f, 1200) })},
+}
+
+// teardown names the scenario in which stock removes as many Machines with nothing to drain.
+func (s Scenario) teardown() string {
+	if s.Name == "wide" {
+		return "wide-empty"
+	}
+	return "empty"
+}
+
+func halfOfSixty(load func(*sandbox.Fleet)) func(*sandbox.Fleet, string) Step {
+	return func(f *sandbox.Fleet, order string) Step {
 		pool := f.AddSet("pool", 60, order)
 		pool.Ready(60)
-		runApp(f, 1200)
+		load(f)
 		return timed(pool, 30, func() { pool.Scale(30) })
-	}},
+	}
 }
 
 // Plain is the scenario that the demo shows too.

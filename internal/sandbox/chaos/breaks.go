@@ -19,7 +19,7 @@ import (
 // breaks are edits that each take one safety mechanism out of the manager. They apply to one build, through Go's
 // overlay, so the product has no switch for them.
 var breaks = map[string]struct{ file, find, replace string }{
-	"gate":        {"webhooks/gate.go", "h.Scope.IsCore(user) && !machine.IsRemediation(m, count.Surplus > 0)", "false"},
+	"gate":        {"webhooks/gate.go", "h.Scope.IsCore(user) && !machine.IsRemediation(m, shrinking)", "false"},
 	"fresh-read":  {"controllers/set_delete.go", "r.Live.Observe(", "r.Cached.Observe("},
 	"reservation": {"webhooks/controlplane.go", "|| !reserve {", "|| !reserve || true {"},
 }

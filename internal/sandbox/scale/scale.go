@@ -11,7 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -91,7 +93,8 @@ func (t *trial) run() {
 		first.AddPod(fmt.Sprint("pod-", i), &clusterv1.Machine{ObjectMeta: first.Meta(machineName(first, i%t.perSet))}, func(pod *corev1.Pod) { pod.Spec.NodeSelector = nil })
 	})
 	t.idle("20,000 Pods")
-	t.webhook()
+	t.dryRuns("Gate, on core's pick", sandbox.CoreUser)
+	t.dryRuns("Gate, on a person's delete", "person")
 	t.note("Metrics scrape, median", "%s", percentile(t.times(20, func(int) {
 		_, err := sandbox.Get(t.Ctx, "http://"+t.manager.MetricsAddress+"/metrics")
 		t.Must(err)
@@ -110,8 +113,13 @@ func (t *trial) run() {
 	for _, pool := range t.pools[clusters-unreachable:] {
 		pool.Scale(1)
 	}
+	time.Sleep(2 * time.Second) // Their first reads of the management cluster are those of any scale-down.
 	t.firstDelete("The same, while 10 clusters hang", t.pools[20:40])
 	t.note("Resident at the end", "%.0f MiB", t.metric("process_resident_memory_bytes")/(1<<20))
+
+	t.Must(t.Management.Delete(t.Ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "capi-scaledown-guards"}}))
+	time.Sleep(time.Second)
+	t.dryRuns("A person's delete with no webhook", "person")
 }
 
 func (t *trial) metric(name string, labels ...string) float64 {
@@ -147,20 +155,18 @@ func (t *trial) idle(with string) {
 		100*(t.metric("process_cpu_seconds_total")-cpu)/idleFor.Seconds(), writes()-written, t.metric("process_resident_memory_bytes")/(1<<20))
 }
 
-// webhook times whole dry-run DELETEs, so it counts the API server's share too.
-func (t *trial) webhook() {
-	for _, user := range []struct{ what, name string }{{"core's pick", sandbox.CoreUser}, {"a person's delete", "person"}} {
-		as, err := t.Management.As(user.name)
-		t.Must(err)
-		times := t.times(500, func(i int) {
-			pool := t.pools[i%clusters]
-			err := as.Delete(t.Ctx, &clusterv1.Machine{ObjectMeta: pool.Meta(machineName(pool, i%t.perSet))}, client.DryRunAll)
-			if (err != nil) != (user.name == sandbox.CoreUser) {
-				t.Fail(fmt.Errorf("the gate was wrong about %s: %w", user.what, err))
-			}
-		})
-		t.note("Webhook on "+user.what+": p50, p99", "%s, %s", percentile(times, 50), percentile(times, 99))
-	}
+// dryRuns times whole dry-run DELETEs, so it counts the API server's share too.
+func (t *trial) dryRuns(what, user string) {
+	as, err := t.Management.As(user)
+	t.Must(err)
+	times := t.times(2000, func(i int) {
+		pool := t.pools[i%clusters]
+		err := as.Delete(t.Ctx, &clusterv1.Machine{ObjectMeta: pool.Meta(machineName(pool, i%t.perSet))}, client.DryRunAll)
+		if (err != nil) != (user == sandbox.CoreUser) {
+			t.Fail(fmt.Errorf("the gate was wrong about %s: %w", user, err))
+		}
+	})
+	t.note(what+": p50, p99", "%s, %s", percentile(times, 50), percentile(times, 99))
 }
 
 // firstDelete scales each pool down by one, and times it until the audit log shows the end of our DELETE.
