@@ -2,12 +2,14 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"reflect"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -65,21 +67,26 @@ func (f files) readPath(stdin io.Reader, path string) error {
 
 var errTooLarge = errors.New("it is larger than the limit of 1 GiB; leave out Pods, or plan against the cluster")
 
+// lineEnds also covers a lone CR, which YAML allows but its splitting into documents does not.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 func (f files) read(in io.Reader) error {
 	limited := &io.LimitedReader{R: in, N: maxFileSize + 1}
-	documents := yaml.NewYAMLOrJSONDecoder(transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder())), 4096)
+	var content strings.Builder
+	if _, err := io.Copy(&content, transform.NewReader(limited, unicode.BOMOverride(unicode.UTF8.NewDecoder()))); err != nil || limited.N == 0 {
+		return cmp.Or(err, errTooLarge)
+	}
+	documents := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lineEnds.Replace(content.String())), 4096)
 	for n := 1; ; n++ {
 		var document runtime.RawExtension
 		err := documents.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
 		if err == nil {
 			err = f.decode(document.Raw)
 		}
-		switch {
-		case limited.N == 0:
-			return errTooLarge
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
+		if err != nil {
 			return fmt.Errorf("document %d: %s", n, text.Clip(err.Error(), 300))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -46,8 +47,9 @@ func (p *planner) findSets(ctx context.Context, kind, name string) ([]*clusterv1
 	if err != nil {
 		return nil, err
 	}
-	namespaces := sets.New[string]()
+	namespaces, names := sets.New[string](), sets.New[string]()
 	found = slices.DeleteFunc(found, func(set *clusterv1.MachineSet) bool {
+		names.Insert(strconv.Quote(set.Name))
 		owner := metav1.GetControllerOfNoCopy(set)
 		named := kind == setKind.Kind && set.Name == name || owner != nil && owner.Kind == kind && owner.Name == name
 		if named {
@@ -56,8 +58,10 @@ func (p *planner) findSets(ctx context.Context, kind, name string) ([]*clusterv1
 		return !named
 	})
 	switch {
+	case len(names) == 0 && p.offline != nil:
+		return nil, errors.New("the files hold no MachineSet; save clusters,machinesets,machines with kubectl get -o yaml")
 	case len(found) == 0 && p.offline != nil:
-		return nil, fmt.Errorf("the files hold no MachineSet for %s %q; save clusters,machinesets,machines with kubectl get -o yaml", kind, name)
+		return nil, fmt.Errorf("the files hold no %s %q; their MachineSets are %s", kind, name, text.List(sets.List(names), ", ", 10))
 	case len(found) == 0:
 		return nil, fmt.Errorf("there is no %s %q with Machines in namespace %s", kind, name, p.namespace)
 	case len(namespaces) > 1:

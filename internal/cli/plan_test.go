@@ -65,6 +65,7 @@ func TestVariantsOfAFileReadAlike(t *testing.T) {
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	for name, variant := range map[string]string{
 		"CRLF":              strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":                strings.ReplaceAll(clean, "\n", "\r"),
 		"byte-order mark":   "\ufeff" + clean,
 		"from PowerShell":   utf16,
 		"empty documents":   "---\n# saved today\n---\n" + clean + "---\n\n---\n",
@@ -95,21 +96,22 @@ func TestBadInput(t *testing.T) {
 		file string
 		args []string
 	}{
-		"hold no MachineSet":             {"", []string{target}},
-		"neither machineset/NAME":        {clean, []string{"workers"}},
-		"must not be negative":           {clean, []string{target, "--replicas=-1"}},
-		"must be one of wide":            {clean, []string{target, "-o", "xml"}},
-		"not a Kubernetes object":        {"NAME READY\nold True\n", []string{target}},
-		"document 2":                     {strings.Replace(clean, "phase: Bound", "phase: [", 1), []string{target}},
-		"save it as v1beta2":             {strings.ReplaceAll(clean, "v1beta2", "v1beta1"), []string{target}},
-		"Node down appears twice":        {clean + "---\n" + strings.Replace(clean, "Unknown", "True", 1), []string{target}},
-		"choose one with --namespace":    {clean + "---\n" + strings.ReplaceAll(clean, "prod", "test"), []string{target}},
-		"hold 4 of the 5 Machines":       {strings.ReplaceAll(clean, "replicas: 4", "replicas: 5"), []string{target, "-o=name"}},
-		"the known policies are Custom":  {clean, []string{target, "--policy=spot"}},
-		`unknown field "spec.protects"`:  {clean, []string{target, "--policy", typo}},
-		"must hold one DeletePolicy":     {clean, []string{target, "--policy=testdata/fleet.yaml"}},
-		"missing.yaml: no such file":     {clean, []string{target, "-f", "missing.yaml"}},
-		"larger than the limit of 1 GiB": {clean, []string{target, "-f", huge}},
+		"hold no MachineSet":              {"", []string{target}},
+		`their MachineSets are "workers"`: {clean, []string{"ms/worker"}},
+		"neither machineset/NAME":         {clean, []string{"workers"}},
+		"must not be negative":            {clean, []string{target, "--replicas=-1"}},
+		"must be one of wide":             {clean, []string{target, "-o", "xml"}},
+		"not a Kubernetes object":         {"NAME READY\nold True\n", []string{target}},
+		"document 2":                      {strings.Replace(clean, "phase: Bound", "phase: [", 1), []string{target}},
+		"save it as v1beta2":              {strings.ReplaceAll(clean, "v1beta2", "v1beta1"), []string{target}},
+		"Node down appears twice":         {clean + "---\n" + strings.Replace(clean, "Unknown", "True", 1), []string{target}},
+		"choose one with --namespace":     {clean + "---\n" + strings.ReplaceAll(clean, "prod", "test"), []string{target}},
+		"hold 4 of the 5 Machines":        {strings.ReplaceAll(clean, "replicas: 4", "replicas: 5"), []string{target, "-o=name"}},
+		"the known policies are Custom":   {clean, []string{target, "--policy=spot"}},
+		`unknown field "spec.protects"`:   {clean, []string{target, "--policy", typo}},
+		"must hold one DeletePolicy":      {clean, []string{target, "--policy=testdata/fleet.yaml"}},
+		"missing.yaml: no such file":      {clean, []string{target, "-f", "missing.yaml"}},
+		"larger than the limit of 1 GiB":  {clean, []string{target, "-f", huge}},
 	} {
 		out, _, err := plan(tc.file, tc.args...)
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(want)))
