@@ -18,6 +18,10 @@ const (
 	ReasonUnknownCoreUser = "UnknownCoreUser"
 )
 
+// CoveredCondition is on a MachineSet while the manager covers it, with the policy's name as its message.
+// The API server reads it to hold back Cluster API's deletes of Machines that have no CoveredLabel yet.
+const CoveredCondition = "ScaleDownCovered"
+
 // UnknownCoreCondition on a MachineSet has that user's name as its message.
 const UnknownCoreCondition = "ScaleDownUnknownCoreUser"
 
@@ -39,4 +43,4 @@ const HeldCondition = "ScaleDownHeld"
 const ValidCondition = "Valid"
 
 // Conditions lists the conditions that the manager writes on Cluster API's objects.
-var Conditions = []string{ScaleDownCondition, UnknownCoreCondition, DrainedCondition, HeldCondition}
+var Conditions = []string{ScaleDownCondition, CoveredCondition, UnknownCoreCondition, DrainedCondition, HeldCondition}

@@ -134,7 +134,11 @@ func (r *setReconciler) report(ctx context.Context, s *shrink, covered bool) err
 	if s.reason != "" && s.reason != api.ReasonMaxDeleting && (before == nil || before.Reason != s.reason) {
 		r.event(s.set, nil, corev1.EventTypeWarning, s.reason, s.message)
 	}
-	return r.setCondition(ctx, s.set, condition)
+	coverage := metav1.Condition{Type: api.CoveredCondition}
+	if covered {
+		coverage.Status, coverage.Reason, coverage.Message = metav1.ConditionTrue, "DeletePolicy", text.Clip(s.policyName, 256)
+	}
+	return r.setCondition(ctx, s.set, condition, coverage)
 }
 
 func (r *setReconciler) measure(s *shrink, before *metav1.Condition) {

@@ -50,10 +50,16 @@ type conditioned interface {
 	conditions.Setter
 }
 
-// setCondition writes one condition if it differs. A condition with no status is removed.
-func (e Env) setCondition(ctx context.Context, object conditioned, condition metav1.Condition) error {
-	condition.ObservedGeneration = object.GetGeneration()
-	return e.editStatus(ctx, object, func() bool { return putCondition(object, condition) })
+// setCondition writes conditions if they differ. A condition with no status is removed.
+func (e Env) setCondition(ctx context.Context, object conditioned, wanted ...metav1.Condition) error {
+	generation := object.GetGeneration()
+	return e.editStatus(ctx, object, func() (changed bool) {
+		for _, condition := range wanted {
+			condition.ObservedGeneration = generation
+			changed = putCondition(object, condition) || changed
+		}
+		return changed
+	})
 }
 
 func putCondition(object conditioned, condition metav1.Condition) (changed bool) {

@@ -109,6 +109,24 @@ func TestOutageStopsOnlyWhatIsGuarded(t *testing.T) {
 	w.expectLeft(covered, ours[1])
 }
 
+func TestMachineCreatedDuringAnOutageIsNotLeftToCore(t *testing.T) {
+	w := serial(t)
+	pool := w.AddSet("a", 1, "Custom")
+	broken := pool.Ready(1)[0]
+	w.Eventually(w.condition(pool.Object, api.CoveredCondition)).Should(containing("Custom"))
+	w.stopManagers(t)
+	newest := pool.Grow(true)
+	w.SetReady(broken, corev1.ConditionUnknown)
+	w.Eventually(func() error { return w.deleteAs(sandbox.CoreUser, newest, client.DryRunAll) }).Should(refusedWith("has not taken this Machine on yet"))
+
+	pool.Scale(1)
+
+	w.expectUntouched(broken, newest)
+	w.Expect(w.delete(newest, client.DryRunAll)).To(Succeed(), "a person's delete")
+	w.Must(w.StartManagers(w.Ctx))
+	w.expectLeft(pool, newest)
+}
+
 func TestCoreUnderAnUnknownUserIsNoticed(t *testing.T) {
 	w := serial(t)
 	pool := w.AddSet("a", 2, "Custom")

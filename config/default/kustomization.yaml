@@ -13,3 +13,11 @@ resources:
   - ../manager
   - ../webhook
   - ../certmanager
+transformers:
+  # kustomize takes these two kinds for namespaced.
+  - |
+    apiVersion: builtin
+    kind: PatchTransformer
+    metadata: {name: cluster-scoped}
+    target: {kind: ValidatingAdmissionPolicy.*}
+    patch: '[{"op": "remove", "path": "/metadata/namespace"}]'

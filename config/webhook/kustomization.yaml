@@ -4,3 +4,4 @@ resources:
   - service.yaml
   - opt_in.yaml
   - guards.yaml
+  - gate_new.yaml

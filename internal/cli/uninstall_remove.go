@@ -45,7 +45,9 @@ func (c *cli) remove(ctx context.Context, clusters []*clusterv1.Cluster) error {
 		return fmt.Errorf("a manager still leads; stop it and run this again: %w", err)
 	}
 	c.printf("Removing the webhooks\n")
-	if err := c.deleteInstalled(ctx, "MutatingWebhookConfiguration.admissionregistration.k8s.io", "ValidatingWebhookConfiguration.admissionregistration.k8s.io"); err != nil {
+	if err := c.deleteInstalled(ctx,
+		"MutatingWebhookConfiguration.admissionregistration.k8s.io", "ValidatingWebhookConfiguration.admissionregistration.k8s.io",
+		"ValidatingAdmissionPolicyBinding.admissionregistration.k8s.io", "ValidatingAdmissionPolicy.admissionregistration.k8s.io"); err != nil {
 		return err
 	}
 	c.printf("Removing hooks, labels, annotations and conditions\n")
