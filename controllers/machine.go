@@ -109,7 +109,12 @@ func (r *machineReconciler) reconcile(ctx context.Context, key client.ObjectKey)
 		return p.recheck, protectErr
 	}
 	if !machine.Has(m, api.DrainHook) {
+		released := r.drains.of(m).released
 		r.stopDrain(key)
+		if wait := time.Until(released.Add(settleFor)); wait > 0 {
+			r.drains.of(m).released = released // The Machine may be gone by then, which saves core a look at it.
+			return wait, protectErr
+		}
 		return p.recheck, errors.Join(protectErr, r.closeReport(ctx, m, covered))
 	}
 	after, err := r.drain(ctx, cluster, set, m)

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// drainPoll notices timeouts, reconnects and changed rules. Progress itself comes as events.
+	// drainPoll notices timeouts, reconnects, changed rules and what to report. The end of a stage comes as an event.
 	drainPoll = time.Second
 	// choiceTimeout bounds the wait for the other victims of a set.
 	choiceTimeout = 30 * time.Second
@@ -37,7 +37,7 @@ type drainMemory struct {
 	infraSeen, reported     time.Time
 	// blindSince is when the workload cluster was lost.
 	blindSince time.Time
-	released   bool
+	released   time.Time
 }
 
 func (r *machineReconciler) stopDrain(m client.ObjectKey) {
@@ -49,7 +49,7 @@ func (r *machineReconciler) stopDrain(m client.ObjectKey) {
 // drain takes a deleting Machine that has our hook one step further, and says when to look again.
 func (r *machineReconciler) drain(ctx context.Context, cluster *clusterv1.Cluster, set *clusterv1.MachineSet, m *clusterv1.Machine) (time.Duration, error) {
 	key, memory := client.ObjectKeyFromObject(m), r.drains.of(m)
-	if memory.released {
+	if !memory.released.IsZero() {
 		return 0, nil // The cache has not caught up.
 	}
 	if waits, err := r.coreWaits(ctx, cluster, m, memory); err != nil || !waits {
@@ -181,7 +181,8 @@ func (r *machineReconciler) release(ctx context.Context, m *clusterv1.Machine, m
 			}
 		}
 	})
-	if memory.released = err == nil; memory.released {
+	if err == nil {
+		memory.released = time.Now()
 		ctrl.LoggerFrom(ctx).Info("Released Machine to Cluster API", "exclude", exclude)
 	}
 	return err

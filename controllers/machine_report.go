@@ -26,6 +26,8 @@ const (
 	stuckAfter = 10 * time.Second
 	// reportEvery is the least time between two reports with the same reason.
 	reportEvery = 10 * time.Second
+	// firstReportAfter is how long a drain with no timeout runs before it is reported.
+	firstReportAfter = 5 * time.Second
 	// settleFor is how long a stage must last before it is reported.
 	settleFor = 2 * time.Second
 )
@@ -59,6 +61,10 @@ func (r *machineReconciler) reportDrain(ctx context.Context, m *clusterv1.Machin
 	settled := time.Since(progress.Moved) >= settleFor
 	first := before.Reason == "" || before.Reason == api.ReasonWaitingForHooks
 	due := time.Since(memory.reported) >= reportEvery || settled && c.Reason != before.Reason
+	// Most drains are over before anyone reads a report. Only a timeout needs its start stored at once.
+	if timeouts := m.Spec.Deletion; first && timeouts.NodeDrainTimeoutSeconds == nil && timeouts.NodeVolumeDetachTimeoutSeconds == nil {
+		due = time.Since(memory.drainStart) >= firstReportAfter
+	}
 	if c.Reason == before.Reason && c.Message == before.Message || !due || !settled && (progress.Stage == drain.Connecting || !first && memory.reported.IsZero()) {
 		return nil
 	}

@@ -3,7 +3,6 @@ package drain
 import (
 	"cmp"
 	"context"
-	"reflect"
 	"sync"
 	"time"
 
@@ -100,10 +99,10 @@ func (d *drain) run(ctx context.Context) {
 		if progress.Stage != before.Stage || len(progress.Pods) < len(before.Pods) || len(progress.Volumes) < len(before.Volumes) {
 			progress.Moved = time.Now()
 		}
-		if !reflect.DeepEqual(progress, before) {
-			d.mu.Lock()
-			d.progress = progress
-			d.mu.Unlock()
+		d.mu.Lock()
+		d.progress = progress
+		d.mu.Unlock()
+		if progress.Stage != before.Stage {
 			d.drainer.Changed(client.ObjectKeyFromObject(request.Machine))
 		}
 		if !d.sleep(ctx) {

@@ -16,7 +16,7 @@ import (
 type Drainer struct {
 	// Concurrency bounds the evictions in flight per workload cluster.
 	Concurrency int
-	// Changed is called when a Machine's Progress has changed.
+	// Changed is called when a Machine's drain has reached another Stage. The rest of its Progress is for polling.
 	Changed func(machine client.ObjectKey)
 	// Evicted is called with the result of each eviction request.
 	Evicted func(cluster client.ObjectKey, result Result)
