@@ -25,7 +25,7 @@ linters:
     rules:
       - {path: _test\.go, text: "dot.imports|G404"}
       # Every Grafana reads the classic dashboard schema. Only the newest read its successor.
-      - {path: ^hack/dashboards/, text: "SA1019.*dashboardv2"}
+      - {linters: [staticcheck], path: hack/dashboards/, text: "SA1019.*dashboardv2"}
 formatters:
   enable: [gofmt, goimports]
   settings:

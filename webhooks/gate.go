@@ -51,7 +51,9 @@ func (h *Handlers) coverage(ctx context.Context, from facts.Reader, m *clusterv1
 func (h *Handlers) gate(ctx context.Context, req admission.Request, m *clusterv1.Machine) (admission.Response, error) {
 	user := req.UserInfo.Username
 	ours := user == h.Self && pinned(req)
-	coresPick := func(shrinking bool) bool { return !ours && h.Scope.IsCore(user) && !machine.IsRemediation(m, shrinking) }
+	coresPick := func(shrinking bool) bool {
+		return !ours && h.Scope.IsCore(user) && !machine.IsRemediation(m, shrinking)
+	}
 	person := func(c *coverage) bool { return !ours && !h.Scope.IsCore(user) && user != h.Scope.UnknownCore(c.set) }
 
 	// The cache is enough to refuse core, which tries again, and to warn a person. All else needs fresh reads.
