@@ -31,7 +31,7 @@ test-race: ## Run the unit tests, and the manager in the end-to-end tests, with 
 fuzz: ## Fuzz annotation values, policies and offline files
 	go test ./machine -run '^$$' -fuzz FuzzAnnotationValues -fuzztime 30s
 	go test ./deletepolicy -run '^$$' -fuzz FuzzPolicy -fuzztime 30s
-	go test ./internal/cli -run '^$$' -fuzz FuzzPlanFile -fuzztime 30s -fuzzminimizetime 1s
+	go test ./internal/cli -run '^$$' -fuzz FuzzPlanFile -fuzztime 30s -fuzzminimizetime 5x
 
 bench: $(BIN)/sandbox ## Time planning, and scale-downs against stock Cluster API. ARGS=--help lists the options.
 	go test ./deletepolicy -run '^$$' -bench .
