@@ -10,7 +10,7 @@ import (
 )
 
 const thingsToTry = `
-The sandbox is up. In another terminal:
+The sandbox is up. One worker has no Node, and one was just powered off, which shows within 21 s. In another terminal:
 
   export KUBECONFIG=%s PATH=%s:%s:$PATH
   kubectl config set-context --current --namespace=demo
