@@ -175,7 +175,7 @@ func (r *replay) mayBeHeld(m *clusterv1.Machine) bool {
 
 // faultsOf sorts higher for a Machine that must go sooner, as "true" sorts above "false".
 func (r *replay) faultsOf(m *clusterv1.Machine, lateLeaseCounts bool) string {
-	joined := r.provisioned[m.UID]
-	return fmt.Sprint(!joined, m.Annotations[clusterv1.DeleteMachineAnnotation] != "",
-		joined && (!ready(r.nodes[m.Name]) || lateLeaseCounts && r.late(m.Name)), conditions.IsFalse(m, clusterv1.MachineInfrastructureReadyCondition))
+	provisioned := r.provisioned[m.UID]
+	return fmt.Sprint(!provisioned, m.Annotations[clusterv1.DeleteMachineAnnotation] != "",
+		provisioned && (!ready(r.nodes[m.Name]) || lateLeaseCounts && r.late(m.Name)), conditions.IsFalse(m, clusterv1.MachineInfrastructureReadyCondition))
 }

@@ -7,11 +7,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/cluster-api/controllers/external"
 
 	"github.com/capi-scaledown/capi-scaledown/e2e/sandbox"
 	"github.com/capi-scaledown/capi-scaledown/e2e/sandbox/sim"
@@ -126,14 +127,14 @@ func (s *saboteur) restoreInfraMachines() error {
 			slices.ContainsFunc(infras.Items, func(infra metav1.PartialObjectMetadata) bool { return infra.Name == m.Name }) {
 			continue
 		}
-		infra := sim.Object("SimMachine", m.Namespace, m.Name)
-		infra.SetLabels(m.Labels)
-		infra.Object["spec"] = sim.Spec{
-			NeverJoins: strings.Contains(m.Name, autoscaledSet),
-			NodeLabels: map[string]string{sandbox.FleetLabel: m.Namespace, sandbox.PoolLabel: m.Labels[sandbox.PoolLabel]},
+		template := sim.Object("SimMachineTemplate", m.Namespace, m.Labels[sandbox.PoolLabel])
+		_, _, createErr := external.CreateFromTemplate(s.ctx, &external.CreateFromTemplateInput{
+			Client: server, Namespace: m.Namespace, Name: m.Name, ClusterName: m.Spec.ClusterName, Labels: m.Labels,
+			TemplateRef: &corev1.ObjectReference{APIVersion: template.GetAPIVersion(), Kind: template.GetKind(), Namespace: m.Namespace, Name: template.GetName()},
+		})
+		if err = errors.Join(err, createErr); createErr == nil {
+			s.turn("repair of a Machine that core half made")
 		}
-		s.turn("repair of a Machine that core half made")
-		err = errors.Join(err, server.Create(s.ctx, infra))
 	}
 	return err
 }

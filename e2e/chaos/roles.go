@@ -189,7 +189,7 @@ func (a *actor) replacingFirst() func() {
 					return !slices.ContainsFunc(pool.Machines(), func(m *clusterv1.Machine) bool { return m.Labels[api.CoveredLabel] != "true" })
 				})
 			}
-			machines = pool.Ready(replicas)
+			machines = a.shrunk(pool, replicas)
 			a.scaleDowns.Add(1)
 			mend()
 		}
