@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-scaledown/capi-scaledown/api"
@@ -33,7 +32,7 @@ func (w *world) equip(m *clusterv1.Machine, name corev1.ResourceName, amount str
 
 // scaleWarnings polls what kubectl scale would print.
 func (w *world) scaleWarnings(target string, replicas int) func() string {
-	return w.dryRun("scale", target, fmt.Sprint("--replicas=", replicas))
+	return w.rehearsal("scale", target, fmt.Sprint("--replicas=", replicas))
 }
 
 func (w *world) unscheduledPods() []string {
@@ -161,7 +160,7 @@ func TestOnlyHealthyMachinesWaitForAWindow(t *testing.T) {
 // starts returns when the manager first asked, in a dry run or for good, to delete each Machine.
 func (w *world) starts() (times []time.Time) {
 	seen := map[string]bool{}
-	for _, e := range slices.DeleteFunc(w.Requests(w.Management, "delete", "machines"), func(e auditv1.Event) bool { return e.User.Username != sandbox.ManagerUser }) {
+	for _, e := range w.managerRequests("delete", "machines") {
 		if !seen[e.ObjectRef.Name] {
 			seen[e.ObjectRef.Name], times = true, append(times, e.RequestReceivedTimestamp.Time)
 		}

@@ -66,13 +66,13 @@ func TestAdmissionWarnings(t *testing.T) {
 	m := pool.Ready(1)[0]
 	w.awaitCovered(m)
 
-	w.Eventually(w.dryRun("annotate", "machine", m.Name, api.Group+"/preserve=true")).Should(containing("Warning", api.Group+"/preserve is unknown", "preserve-instance"))
+	w.Eventually(w.rehearsal("annotate", "machine", m.Name, api.Group+"/preserve=true")).Should(containing("Warning", api.Group+"/preserve is unknown", "preserve-instance"))
 	w.Expect(w.mustKubectl("annotate", "machine", m.Name, api.DrainFirstAnnotation+"=true")).NotTo(ContainSubstring("Warning"))
-	w.Eventually(w.dryRun("patch", "machinedeployment", pool.Object.GetName(), "--type=merge",
+	w.Eventually(w.rehearsal("patch", "machinedeployment", pool.Object.GetName(), "--type=merge",
 		"-p", fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{"%s/drainfirst":"true"}}}}}`, api.Group))).Should(ContainSubstring("drainfirst is unknown"))
 
 	w.Expect(w.mustKubectl("delete", "deletepolicy", "unused")).NotTo(ContainSubstring("Warning"))
-	w.Eventually(w.dryRun("delete", "deletepolicy", "mine")).Should(containing("Warning: DeletePolicy mine is in use", "MachineDeployment "+pool.Object.GetName()))
+	w.Eventually(w.rehearsal("delete", "deletepolicy", "mine")).Should(containing("Warning: DeletePolicy mine is in use", "MachineDeployment "+pool.Object.GetName()))
 }
 
 func TestViewAndEditMayUseThePlugin(t *testing.T) {

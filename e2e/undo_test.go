@@ -11,7 +11,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 
@@ -182,9 +181,7 @@ func TestRefusedDeleteCordonsNothingAndBacksOff(t *testing.T) {
 	pool := w.AddSet("a", 2, "Custom")
 	m := pool.Ready(2)
 	lift := []func(){w.obstruct(t, w.deleteOf(m[0], "true")), w.obstruct(t, w.deleteOf(m[1], "true"))}
-	ours := func(verb, resource string) int {
-		return len(slices.DeleteFunc(w.Requests(w.Management, verb, resource), func(e auditv1.Event) bool { return e.User.Username != sandbox.ManagerUser }))
-	}
+	ours := func(verb, resource string) int { return len(w.managerRequests(verb, resource)) }
 	before := ours("patch", "machinesets")
 
 	pool.Scale(0)

@@ -125,8 +125,8 @@ func (w *world) mustKubectl(args ...string) string {
 	return out
 }
 
-// dryRun polls what kubectl would print. The webhooks that only warn are skipped when they are late.
-func (w *world) dryRun(args ...string) func() string {
+// rehearsal polls what kubectl would print. The webhooks that only warn are skipped when they are late.
+func (w *world) rehearsal(args ...string) func() string {
 	return func() string { return w.mustKubectl(append(args, "--dry-run=server")...) }
 }
 
@@ -238,6 +238,11 @@ func (w *world) podsOn(m *clusterv1.Machine) func() []string {
 // evictions returns all eviction requests for Pods whose name has the prefix.
 func (w *world) evictions(prefix string) []auditv1.Event {
 	return slices.DeleteFunc(w.Requests(w.Workload, "create", "pods"), func(e auditv1.Event) bool { return !strings.HasPrefix(e.ObjectRef.Name, prefix) })
+}
+
+// managerRequests returns what the manager has sent to the management cluster.
+func (w *world) managerRequests(verb, resource string) []auditv1.Event {
+	return slices.DeleteFunc(w.Requests(w.Management, verb, resource), func(e auditv1.Event) bool { return e.User.Username != sandbox.ManagerUser })
 }
 
 // deleted names the Machines whose DELETE has passed, in order.

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
-	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -110,7 +109,7 @@ func TestDrainTimeoutCountsAcrossARestart(t *testing.T) {
 
 	w.Eventually(w.fresh).WithArguments(m).WithTimeout(3 * time.Minute).Should(BeFalse())
 	w.Eventually(w.events(m, "DrainTimedOut")).Should(ConsistOf(ContainSubstring("1 of 2 Pods moved")))
-	requests := slices.DeleteFunc(w.Requests(w.Management, "delete", "machines"), func(e auditv1.Event) bool { return e.User.Username != sandbox.ManagerUser || dryRun(e) })
+	requests := slices.DeleteFunc(w.managerRequests("delete", "machines"), dryRun)
 	// Counting from the restart would add the ten seconds until the drain was stuck, and more.
 	w.Expect(requests[0].RequestReceivedTimestamp.Sub(began)).To(And(BeNumerically(">=", 2*time.Minute), BeNumerically("<", 2*time.Minute+10*time.Second)))
 }
