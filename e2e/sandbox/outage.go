@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/http/httputil"
 	"slices"
 	"sync"
-	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,7 +22,11 @@ type afterOutage struct {
 func (a afterOutage) RoundTrip(request *http.Request) (*http.Response, error) {
 	a.calm.RLock()
 	defer a.calm.RUnlock()
-	return a.next.RoundTrip(request)
+	response, err := a.next.RoundTrip(request)
+	if err == nil && !request.URL.Query().Has("watch") {
+		_, err = httputil.DumpResponse(response, true) // It takes the body into memory, where no outage cuts it short.
+	}
+	return response, err
 }
 
 // Crash kills the API server, and starts it again when meanwhile returns.
@@ -40,7 +44,6 @@ func crash(ctx context.Context, p *Process, meanwhile func(), affected ...*Serve
 		server.calm.Lock()
 		defer server.calm.Unlock()
 	}
-	time.Sleep(200 * time.Millisecond) // For the bodies of the last answers.
 	p.Kill()
 	meanwhile()
 	err := p.Start(ctx)
