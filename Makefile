@@ -1,4 +1,4 @@
-VERSION ?= v0.2.0
+VERSION ?= v0.2.1
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 OLDER ?= v1.13.6 v1.12.0
 

@@ -180,12 +180,14 @@ func TestFates(t *testing.T) {
 
 func TestUnreadableClusterLetsOnlyThoseGoThatHaveNoVMOrAreMarked(t *testing.T) {
 	noVM := func(h *Host) { h.Machine.Spec.ProviderID = "" }
-	machines, _ := Workload(New("plain"), New("nodeless", Nodeless, noVM), New("restored", Restored), New("marked", Marked), New("autoscaled", Autoscaled))
+	machines, _ := Workload(New("plain"), New("nodeless", Nodeless, noVM), New("restored", Restored), New("marked", Marked),
+		New("marked-restored", Marked, Restored), New("autoscaled", Autoscaled))
 	observed := machine.Observe(machines, machine.Workload{Err: errors.New("down")}, Now)
 
-	p := custom.Plan(deletepolicy.Request{Machines: observed, Surplus: 5})
+	p := custom.Plan(deletepolicy.Request{Machines: observed, Surplus: 6})
 
-	NewWithT(t).Expect(fates(p)).To(HaveExactElements("autoscaled:Waits", "nodeless:Goes", "marked:Goes", "plain:Held", "restored:Held"))
+	NewWithT(t).Expect(fates(p)).To(HaveExactElements(
+		"autoscaled:Waits", "nodeless:Goes", "marked:Goes", "marked-restored:Waits", "plain:Held", "restored:Waits"))
 }
 
 func TestZonesAreRecountedAfterEveryPick(t *testing.T) {

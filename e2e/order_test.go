@@ -198,8 +198,10 @@ func TestUnreachableClusterMakesNoMachineNotReady(t *testing.T) {
 	pool.Scale(2)
 
 	w.Eventually(w.setReport(pool)).Should(containing(api.ReasonEvidenceMissing, "2 more Machines", "cannot be read"))
-	w.expectUntouched(m[0], m[1], newest, nodeless)
 	w.mark(nodeless)
+	w.Eventually(w.setReport(pool)).Should(containing(nodeless.Name, "as after a move or a restore", "it is marked"))
+	w.expectUntouched(m[0], m[1], newest, nodeless)
+	w.Must(w.delete(nodeless))
 	w.expectGone(nodeless)
 	w.Link.Restore()
 	w.expectLeft(pool, m...)

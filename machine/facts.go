@@ -119,7 +119,7 @@ func (f *Facts) Nodeless() bool {
 
 // StatusMissing reports whether the Machine has or may have a Node that its status does not name yet.
 func (f *Facts) StatusMissing() bool {
-	return !f.Machine.Status.NodeRef.IsDefined() && f.foundNode != "" && (f.Node != nil || !f.nodesRead)
+	return !f.Machine.Status.NodeRef.IsDefined() && f.Machine.Spec.ProviderID != "" && (f.Node != nil || !f.nodesRead)
 }
 
 // Zone is the Machine's failure domain, else its Node's zone, else empty.

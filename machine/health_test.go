@@ -65,6 +65,8 @@ func TestMissingEvidence(t *testing.T) {
 	g.Expect(protect.EvidenceHold(unreadable(Autoscaled))).NotTo(BeNil())
 	g.Expect(unreadable(Autoscaled).AutoscalerDrained()).To(BeTrue())
 	g.Expect(protect.EvidenceHold(unreadable(Marked))).To(BeNil())
+	g.Expect(protect.EvidenceHold(unreadable(Marked, Restored))).To(HaveField("Override", HavePrefix("kubectl delete")), "core would not drain it")
+	g.Expect(protect.RemediationHold(unreadable(Marked, Restored))).To(HaveField("Evidence", ContainSubstring("no route")))
 	g.Expect(protect.EvidenceHold(unreadable(Nodeless))).NotTo(BeNil(), "it has a providerID, so it may have a Node")
 	g.Expect(unreadable(Restored).Nodeless()).To(BeFalse())
 	g.Expect(protect.EvidenceHold(unreadable(Nodeless, func(h *Host) { h.Machine.Spec.ProviderID = "" }))).To(BeNil())

@@ -65,10 +65,11 @@ func EvidenceHold(f *machine.Facts) *Hold {
 	m := f.Machine
 	switch {
 	case f.StatusMissing():
-		return &Hold{
-			Machine: m.Name, Rule: RuleMissingEvidence, Override: DeleteCommand(m),
-			Evidence: fmt.Sprintf("its status does not name its Node %s yet, as after a move or a restore", f.NodeName()),
+		evidence := "its status does not name its Node yet, as after a move or a restore"
+		if f.Unreadable != nil {
+			evidence += fmt.Sprintf(", and the Nodes cannot be read (%v)", f.Unreadable)
 		}
+		return &Hold{Machine: m.Name, Rule: RuleMissingEvidence, Evidence: evidence, Override: DeleteCommand(m)}
 	case f.Unreadable == nil || f.Nodeless() || f.MarkedByPerson():
 		return nil
 	}
