@@ -116,8 +116,12 @@ func (c *Cloud) destroy(name string) {
 		return
 	}
 	found.(*vm).unplug()
-	// As a cloud controller does with a Node that core has left behind.
-	time.AfterFunc(renewEvery, func() { _ = c.workload.Delete(c.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}) })
+	// As a cloud controller does with a Node that core has left behind, also after an outage.
+	go func() {
+		_ = wait.PollUntilContextCancel(c.ctx, renewEvery, false, func(ctx context.Context) (bool, error) {
+			return client.IgnoreNotFound(c.workload.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})) == nil, nil
+		})
+	}()
 }
 
 // NewNode returns a Ready Node.
