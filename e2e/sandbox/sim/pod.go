@@ -66,8 +66,8 @@ func (c *Cloud) reconcilePod(ctx context.Context, req ctrl.Request) (ctrl.Result
 }
 
 func (c *Cloud) stopPod(ctx context.Context, pod *corev1.Pod) error {
-	if *pod.DeletionGracePeriodSeconds == 0 {
-		return nil // Only a finalizer holds it.
+	if *pod.DeletionGracePeriodSeconds == 0 && len(pod.Finalizers) > 0 {
+		return nil // Only a finalizer holds it. Without one, the API server died halfway through the last DELETE.
 	}
 	if name := pod.Annotations[Attachment]; name != "" {
 		time.AfterFunc(time.Second, func() { //nolint:contextcheck // It outlives this reconcile.
