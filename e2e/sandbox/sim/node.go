@@ -116,12 +116,15 @@ func (c *Cloud) destroy(name string) {
 		return
 	}
 	found.(*vm).unplug()
-	// As a cloud controller does with a Node that core has left behind, also after an outage.
-	go func() {
-		_ = wait.PollUntilContextCancel(c.ctx, renewEvery, false, func(ctx context.Context) (bool, error) {
-			return client.IgnoreNotFound(c.workload.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})) == nil, nil
-		})
-	}()
+	// As a cloud controller does with a Node that core has left behind.
+	go c.removeAfter(renewEvery, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+}
+
+// removeAfter deletes an object of the workload cluster after a pause, and tries again through an outage.
+func (c *Cloud) removeAfter(pause time.Duration, object client.Object) {
+	_ = wait.PollUntilContextCancel(c.ctx, pause, false, func(ctx context.Context) (bool, error) {
+		return client.IgnoreNotFound(c.workload.Delete(ctx, object)) == nil, nil
+	})
 }
 
 // NewNode returns a Ready Node.
