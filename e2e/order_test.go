@@ -183,7 +183,7 @@ func TestUnreachableClusterMakesNoMachineNotReady(t *testing.T) {
 	w := parallel(t, linked)
 	pool := w.AddSet("a", 2, "Custom")
 	m := pool.Ready(2)
-	newest, nodeless := pool.Grow(true), pool.Grow(false)
+	joined, newest, nodeless := pool.Grow(true), pool.Grow(true), pool.Grow(false)
 	w.Link.Cut()
 	// Core writes this after five minutes. The oldest Machine gets it first, which would make it look worse.
 	w.fresh(m[0])
@@ -197,7 +197,9 @@ func TestUnreachableClusterMakesNoMachineNotReady(t *testing.T) {
 
 	pool.Scale(2)
 
-	w.Eventually(w.setReport(pool)).Should(containing(api.ReasonEvidenceMissing, "2 more Machines", "cannot be read"))
+	w.Eventually(w.setReport(pool)).Should(containing(api.ReasonEvidenceMissing, "3 more Machines", "cannot be read"))
+	w.mark(joined)
+	w.Eventually(func() bool { return w.fresh(joined) && joined.DeletionTimestamp == nil }).Should(BeFalse(), "a marked Machine with a nodeRef should go")
 	w.mark(nodeless)
 	w.Eventually(w.setReport(pool)).Should(containing(nodeless.Name, "as after a move or a restore", "it is marked"))
 	w.expectUntouched(m[0], m[1], newest, nodeless)
