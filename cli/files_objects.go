@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 	"io"
@@ -49,15 +50,19 @@ type header struct {
 	} `json:"metadata"`
 }
 
+// newDecoder leaves a key that comes twice to unmarshal, whose error then names the object.
+func newDecoder(in io.Reader) *jsontext.Decoder {
+	return jsontext.NewDecoder(in, jsontext.AllowDuplicateNames(true))
+}
+
 func (d *document) readJSON(in io.Reader) error {
-	decoder, fields := json.NewDecoder(in), map[string]json.RawMessage{}
-	if token, err := decoder.Token(); err != nil || token != json.Delim('{') {
+	decoder, fields := newDecoder(in), map[string]jsontext.Value{}
+	if token, err := decoder.ReadToken(); err != nil || token.Kind() != '{' {
 		return cmp.Or(err, errNoObject)
 	}
-	for decoder.More() {
-		token, err := decoder.Token()
-		key, _ := token.(string)
-		value := json.RawMessage("null")
+	for decoder.PeekKind() != '}' {
+		token, err := decoder.ReadToken()
+		key, value := token.String(), jsontext.Value("null")
 		switch {
 		case err != nil:
 		case fields[key] != nil:
@@ -65,14 +70,11 @@ func (d *document) readJSON(in io.Reader) error {
 		case key == "items":
 			err = d.readItems(decoder)
 		default:
-			err = decoder.Decode(&value)
+			value, err = decoder.ReadValue()
 		}
-		if fields[key] = value; err != nil {
+		if fields[key] = value.Clone(); err != nil {
 			return err
 		}
-	}
-	if _, err := decoder.Token(); err != nil {
-		return fmt.Errorf("it is cut short: %w", err)
 	}
 	raw, err := json.Marshal(fields)
 	if err != nil {
@@ -81,20 +83,19 @@ func (d *document) readJSON(in io.Reader) error {
 	return d.finish(raw)
 }
 
-func (d *document) readItems(decoder *json.Decoder) error {
-	if token, err := decoder.Token(); err != nil || token == nil {
+func (d *document) readItems(decoder *jsontext.Decoder) error {
+	if token, err := decoder.ReadToken(); err != nil || token.Kind() == 'n' {
 		return err
-	} else if token != json.Delim('[') {
+	} else if token.Kind() != '[' {
 		return errors.New("its items are not a list")
 	}
-	for decoder.More() {
-		var item json.RawMessage
+	for decoder.PeekKind() != ']' {
 		var h header
-		err := decoder.Decode(&item)
+		item, err := decoder.ReadValue()
 		switch {
 		case err != nil:
 		case unmarshal(item, &h) == nil && h.TypeMeta == metav1.TypeMeta{}:
-			if d.untyped = append(d.untyped, item); len(d.untyped) > maxObjects {
+			if d.untyped = append(d.untyped, item.Clone()); len(d.untyped) > maxObjects {
 				err = errTooMany("in one List")
 			}
 		case strings.HasSuffix(h.Kind, "List"):
@@ -106,7 +107,7 @@ func (d *document) readItems(decoder *json.Decoder) error {
 			return err
 		}
 	}
-	_, err := decoder.Token()
+	_, err := decoder.ReadToken()
 	return err
 }
 

@@ -73,6 +73,8 @@ func (f files) read(limited *io.LimitedReader) error {
 			return errTooLarge
 		case len(next) == 0 && errors.Is(err, io.EOF):
 			return nil
+		case errors.Is(err, io.ErrUnexpectedEOF):
+			return fmt.Errorf("document %d: it is cut short; save it again", n)
 		case err != nil:
 			return fmt.Errorf("document %d: %s", n, text.Clip(err.Error(), 300))
 		}

@@ -100,6 +100,14 @@ func TestNothingIsDroppedInSilence(t *testing.T) {
 	}
 }
 
+func TestJSONSaysSoWhereverItIsCutShort(t *testing.T) {
+	whole := strings.TrimSpace(asJSON(t, listOf("a", "b")))
+	for end := len(`{"`); end < len(whole); end++ {
+		_, err := nodeNames(t, whole[:end])
+		NewWithT(t).Expect(err).To(MatchError(ContainSubstring("cut short")), whole[:end])
+	}
+}
+
 func manyNames(n int) []string {
 	names := make([]string, n)
 	for i := range names {

@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
@@ -90,7 +89,7 @@ func (d *document) addBatch(lines []byte, linesBefore int) error {
 	if err != nil {
 		return err
 	}
-	return d.readItems(json.NewDecoder(bytes.NewReader(raw)))
+	return d.readItems(newDecoder(bytes.NewReader(raw)))
 }
 
 // toJSON refuses a key that comes twice, since the second would replace the first.
