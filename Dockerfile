@@ -1,4 +1,4 @@
-ARG GO_IMAGE=golang:1.26
+ARG GO_IMAGE=golang:1.27
 
 # Go cross-compiles, so this stage runs natively for every target platform.
 FROM --platform=$BUILDPLATFORM $GO_IMAGE AS build

@@ -1,9 +1,10 @@
-VERSION ?= v0.2.1
+VERSION ?= v0.2.2
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 OLDER ?= v1.13.6 v1.12.0
 
 BIN := .tools/bin
-CONTROLLER_GEN := $(BIN)/controller-gen-v0.21.0
+CONTROLLER_GEN := $(BIN)/controller-gen-v0.23.0
+GOLANGCI_LINT := $(BIN)/golangci-lint-v2.16.0
 # These start a sandbox, so they run one at a time, and never from the test cache.
 CLUSTER_TESTS := ./e2e ./e2e/upgrade ./e2e/chaos ./e2e/oracle
 UNIT_TESTS = $(filter-out $(shell go list $(CLUSTER_TESTS) ./e2e/kubeadm),$(shell go list ./...))
@@ -57,9 +58,9 @@ chaos: $(BIN)/sandbox ## Run 1,000 scale-downs under faults, and check the histo
 oracle: $(BIN)/sandbox ## Check the fit simulation against kube-scheduler, on 600 fleets
 	$< oracle $(ARGS)
 
-lint: ## Run go vet and golangci-lint
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet ./...
-	hack/golangci-lint.sh run
+	$< run
 
 generate: $(CONTROLLER_GEN) ## Rewrite the generated files
 	$< object crd rbac:roleName=manager paths='./api/...;./controllers/...;./webhooks/...' output:crd:dir=config/crd output:rbac:dir=config/rbac
@@ -67,6 +68,7 @@ generate: $(CONTROLLER_GEN) ## Rewrite the generated files
 
 verify: ## Fail if a generated file or go.mod is stale
 	go mod tidy -diff
+	go mod tidy -C e2e/stock -diff
 	@sums() { find api config -type f | sort | xargs cksum; }; before=$$(sums); $(MAKE) generate && \
 		{ [ "$$before" = "$$(sums)" ] || { echo "Generated files were stale. They are rewritten now; commit them."; false; }; }
 
@@ -83,3 +85,7 @@ $(BIN)/sandbox:
 $(CONTROLLER_GEN):
 	GOBIN=$(abspath $(BIN)) go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(subst $(BIN)/controller-gen-,,$@)
 	mv $(BIN)/controller-gen $@
+
+$(GOLANGCI_LINT):
+	GOBIN=$(abspath $(BIN)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst $(BIN)/golangci-lint-,,$@)
+	mv $(BIN)/golangci-lint $@

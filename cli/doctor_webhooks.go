@@ -49,8 +49,8 @@ func (c *cli) checkWebhooks(ctx context.Context) (string, error) {
 		return "", cmp.Or(err, errors.New("the admission policies are missing; restart the manager, which applies them"))
 	}
 	probe := &v1alpha1.DeletePolicy{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.namespace, GenerateName: "doctor-"},
-		Spec:       v1alpha1.DeletePolicySpec{Order: []v1alpha1.OrderRule{{Criterion: "NoSuchCriterion"}}},
+		Namespace: c.namespace, GenerateName: "doctor-",
+		Spec: v1alpha1.DeletePolicySpec{Order: []v1alpha1.OrderRule{{Criterion: "NoSuchCriterion"}}},
 	}
 	switch err := c.client.Create(ctx, probe, client.DryRunAll); {
 	case err == nil:

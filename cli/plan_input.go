@@ -101,7 +101,7 @@ func (p *planner) clusterOf(ctx context.Context, set *clusterv1.MachineSet) (*cl
 	cluster, err := p.from.Cluster(ctx, set.Namespace, set.Spec.ClusterName)
 	if p.offline != nil && apierrors.IsNotFound(err) {
 		p.note("the files lack Cluster %s, so a policy or a pause set there is not seen", set.Spec.ClusterName)
-		return &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: set.Spec.ClusterName}}, nil
+		return &clusterv1.Cluster{Namespace: set.Namespace, Name: set.Spec.ClusterName}, nil
 	}
 	return cluster, err
 }

@@ -15,7 +15,7 @@ func TestFindMachineNeverGuesses(t *testing.T) {
 	g := NewWithT(t)
 	var machines []*clusterv1.Machine
 	for name, node := range map[string]string{"a": "b", "b": "worker", "c": "worker", "same": "same", "nodeless": ""} {
-		machines = append(machines, &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: clusterv1.MachineStatus{NodeRef: clusterv1.MachineNodeReference{Name: node}}})
+		machines = append(machines, &clusterv1.Machine{Name: name, Status: clusterv1.MachineStatus{NodeRef: clusterv1.MachineNodeReference{Name: node}}})
 	}
 	for target, want := range map[string]string{"Machine/A": "a", "node/b": "a", "machine/b": "b", "same": "same"} {
 		g.Expect(findMachine(machines, target, "ns")).To(HaveField("Name", want), target)
@@ -57,7 +57,7 @@ func TestWhatStopsARemoval(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g, m, two := NewWithT(t), &clusterv1.Machine{}, new(int32(2))
-			r := newRemoval(m, &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{api.DeletePolicyAnnotation: "Custom"}}}, &machine.Pool{
+			r := newRemoval(m, &clusterv1.Cluster{Annotations: map[string]string{api.DeletePolicyAnnotation: "Custom"}}, &machine.Pool{
 				Set: &clusterv1.MachineSet{Spec: clusterv1.MachineSetSpec{Replicas: two}}, Machines: []*clusterv1.Machine{m, {}},
 				Deployment: &clusterv1.MachineDeployment{Spec: clusterv1.MachineDeploymentSpec{Replicas: two}},
 			}, false)

@@ -115,7 +115,7 @@ func (e Env) Event(on, related client.Object, eventType, reason, message string)
 // DeploymentEvent records an Event on a set's MachineDeployment, if it has one.
 func (e Env) DeploymentEvent(set *clusterv1.MachineSet, related client.Object, eventType, reason, message string) {
 	if owner := metav1.GetControllerOfNoCopy(set); owner != nil && owner.Kind == "MachineDeployment" {
-		e.Event(&clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Namespace: set.Namespace, Name: owner.Name, UID: owner.UID}}, related, eventType, reason, message)
+		e.Event(&clusterv1.MachineDeployment{Namespace: set.Namespace, Name: owner.Name, UID: owner.UID}, related, eventType, reason, message)
 	}
 }
 

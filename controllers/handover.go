@@ -62,7 +62,7 @@ func (h *Handover) OnNote(noted func(m *clusterv1.Machine, about client.Object, 
 }
 
 func notify(to chan<- event.GenericEvent, key client.ObjectKey) {
-	to <- event.GenericEvent{Object: &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}}
+	to <- event.GenericEvent{Object: &metav1.PartialObjectMetadata{Namespace: key.Namespace, Name: key.Name}}
 }
 
 func clusterOf(m *clusterv1.Machine) client.ObjectKey {

@@ -38,7 +38,7 @@ func MachineChanged(aspects ...func(*clusterv1.Machine) string) predicate.Predic
 
 // ToCluster reconciles the Cluster that an object is labelled with.
 var ToCluster = handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
-	return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: o.GetNamespace(), Name: o.GetLabels()[clusterv1.ClusterNameLabel]}}}
+	return []ctrl.Request{{Namespace: o.GetNamespace(), Name: o.GetLabels()[clusterv1.ClusterNameLabel]}}
 })
 
 // ToClustersOfNamespace reconciles the Clusters that may use a DeletePolicy.

@@ -105,7 +105,7 @@ func (e Env) PatchStatus(ctx context.Context, before, after client.Object) error
 // FoldedWarning keeps one Warning per Machine and reason, and rewrites it. A recorder would add one for each new
 // message, and cut it to 1 KiB.
 func (e Env) FoldedWarning(ctx context.Context, m *clusterv1.Machine, reason, message string) error {
-	event := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: string(m.UID) + "." + strings.ToLower(reason)}}
+	event := &corev1.Event{Namespace: m.Namespace, Name: string(m.UID) + "." + strings.ToLower(reason)}
 	_, err := controllerutil.CreateOrPatch(ctx, e.Client, event, func() error {
 		if event.Message == message {
 			return nil

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
@@ -30,8 +29,8 @@ func ExampleRegister() {
 		panic(errs)
 	}
 	machines := []*clusterv1.Machine{
-		{ObjectMeta: metav1.ObjectMeta{Name: "a"}},
-		{ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: map[string]string{"example.com/warranty": "expired"}}},
+		{Name: "a"},
+		{Name: "b", Labels: map[string]string{"example.com/warranty": "expired"}},
 	}
 
 	plan := policy.Plan(deletepolicy.Request{Machines: machine.Observe(machines, machine.Workload{}, time.Now()), Surplus: 1})

@@ -8,7 +8,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
@@ -20,7 +19,7 @@ import (
 var custom, leastDisruptive = deletepolicy.Builtin("custom"), deletepolicy.Builtin("LeastDisruptive")
 
 func tryCompile(spec string) (*deletepolicy.Policy, error) {
-	stored := &v1alpha1.DeletePolicy{ObjectMeta: metav1.ObjectMeta{Name: "mine"}}
+	stored := &v1alpha1.DeletePolicy{Name: "mine"}
 	if err := yaml.UnmarshalStrict([]byte(spec), &stored.Spec); err != nil {
 		return nil, err
 	}

@@ -171,7 +171,7 @@ func (a *attempt) finish(err error) {
 
 func (w *workload) evict(ctx context.Context, pod *corev1.Pod, unreachable bool) error {
 	eviction := &policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		Namespace: pod.Namespace, Name: pod.Name,
 		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	}
 	if unreachable {

@@ -40,7 +40,7 @@ func (t *tenant) obstacle(a *app, pod *corev1.Pod, budgets budget.Index) string 
 	if originOf(pod) != nil {
 		return ""
 	}
-	bare := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Labels: maps.Clone(pod.Labels)}}
+	bare := &corev1.Pod{Namespace: pod.Namespace, Labels: maps.Clone(pod.Labels)}
 	delete(bare.Labels, hashLabel)
 	if !slices.Equal(budgets.Selecting(pod), budgets.Selecting(bare)) {
 		return "a disruption budget selects on " + hashLabel

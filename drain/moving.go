@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -17,9 +16,8 @@ func still(subject Subject, pods []*corev1.Pod, namespaces map[string]*corev1.Na
 	}
 	for _, pod := range pods {
 		if s.namespaces[pod.Namespace] = namespaces[pod.Namespace]; namespaces[pod.Namespace] == nil {
-			s.namespaces[pod.Namespace] = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
-				Name: pod.Namespace, Labels: map[string]string{corev1.LabelMetadataName: pod.Namespace},
-			}}
+			s.namespaces[pod.Namespace] = &corev1.Namespace{
+				Name: pod.Namespace, Labels: map[string]string{corev1.LabelMetadataName: pod.Namespace}}
 		}
 	}
 	return s

@@ -50,7 +50,7 @@ func (d *drain) noteLostOwners(ctx context.Context, blockers []Blocker, now time
 
 // ownerGone is true only when the API server says so.
 func (w *workload) ownerGone(ctx context.Context, namespace string, owner metav1.OwnerReference) bool {
-	object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: owner.APIVersion, Kind: owner.Kind}}
+	object := &metav1.PartialObjectMetadata{APIVersion: owner.APIVersion, Kind: owner.Kind}
 	err := w.objects.Get(ctx, client.ObjectKey{Namespace: namespace, Name: owner.Name}, object)
 	return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) || err == nil && object.UID != owner.UID
 }

@@ -80,7 +80,7 @@ func (p provider) cluster(t *testing.T) *provided {
 	w := bare(t, func(w *world) {
 		w.ControlPlaneRef = clusterv1.ContractVersionedObjectReference{APIGroup: p.group, Kind: p.kind, Name: "cp"}
 		w.Must(errorOf(w.apply(fmt.Sprintf(providerManifest, p.group, p.kind, strings.ToLower(p.kind)+"s", p.user), "--server-side")))
-		w.Must(w.Management.Create(w.Ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.Name}}))
+		w.Must(w.Management.Create(w.Ctx, &corev1.Namespace{Name: w.Name}))
 		w.Must(object.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion":"%s/v1beta2","kind":%q,"metadata":{"namespace":%q,"name":"cp"},
 			"spec":{},"status":{"initialization":{"controlPlaneInitialized":true}}}`, p.group, p.kind, w.Name)))
 		w.Eventually(func() error { return w.Management.Create(w.Ctx, object) }).Should(Succeed())

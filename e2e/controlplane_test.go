@@ -187,7 +187,7 @@ func TestEtcdGuardPods(t *testing.T) {
 	w := serial(t)
 	m := w.masters(3)
 	guards := &sandbox.Fleet{Sandbox: w.Sandbox, Name: protect.EtcdGuardNamespace, Ctx: w.Ctx, Fail: w.Fleet.Fail}
-	w.Must(w.Workload.Create(w.Ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: guards.Name}}))
+	w.Must(w.Workload.Create(w.Ctx, &corev1.Namespace{Name: guards.Name}))
 	var pods []*corev1.Pod
 	for _, each := range m {
 		pods = append(pods, guards.AddPod("etcd-guard-"+each.Name, each, sandbox.Labelled("app", "guard")))

@@ -190,9 +190,8 @@ func TestVMStaysUntilVolumesDetach(t *testing.T) {
 
 func mounting(claim string) sandbox.PodEdit {
 	return func(pod *corev1.Pod) {
-		pod.Spec.Volumes = []corev1.Volume{{Name: claim, VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
-		}}}
+		pod.Spec.Volumes = []corev1.Volume{{Name: claim,
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}
 	}
 }
 

@@ -115,13 +115,13 @@ func (w *world) refuseEvictions(t *testing.T, pod *corev1.Pod, message string) {
 		}
 	}))
 	t.Cleanup(server.Close)
-	hook := &registrationv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Webhooks: []registrationv1.ValidatingWebhook{{
+	hook := &registrationv1.ValidatingWebhookConfiguration{Name: w.Name, Webhooks: []registrationv1.ValidatingWebhook{{
 		Name: "operator.sim.example", SideEffects: new(registrationv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
 		ClientConfig:      registrationv1.WebhookClientConfig{URL: &server.URL, CABundle: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})},
 		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: w.Name}},
 		Rules: []registrationv1.RuleWithOperations{{
 			Operations: []registrationv1.OperationType{registrationv1.Create},
-			Rule:       registrationv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"}},
+			APIGroups:  []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods/eviction"},
 		}},
 	}}}
 	w.Must(w.Workload.Create(w.Ctx, hook))

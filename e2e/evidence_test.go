@@ -28,7 +28,7 @@ func (w *world) labelNode(m *clusterv1.Machine, key, value string) {
 
 // addCSIVolume adds a volume of that driver, whose handle is its name.
 func (w *world) addCSIVolume(name, driver string, terms ...corev1.NodeSelectorTerm) {
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: w.Name + "-" + name}, Spec: corev1.PersistentVolumeSpec{
+	volume := &corev1.PersistentVolume{Name: w.Name + "-" + name, Spec: corev1.PersistentVolumeSpec{
 		Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		ClaimRef:               &corev1.ObjectReference{Kind: "PersistentVolumeClaim", Namespace: w.Name, Name: name},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: w.Name + "-" + name}},
@@ -37,7 +37,7 @@ func (w *world) addCSIVolume(name, driver string, terms ...corev1.NodeSelectorTe
 		volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 	}
 	w.Must(w.Workload.Create(w.Ctx, volume))
-	w.Must(w.Workload.Create(w.Ctx, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: w.Name, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+	w.Must(w.Workload.Create(w.Ctx, &corev1.PersistentVolumeClaim{Namespace: w.Name, Name: name, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: volume.Spec.AccessModes, VolumeName: volume.Name, Resources: corev1.VolumeResourceRequirements{Requests: volume.Spec.Capacity},
 	}}))
 	w.Eventually(func() (corev1.PersistentVolumePhase, error) {
@@ -199,7 +199,7 @@ func TestSlowClockAndPressure(t *testing.T) {
 	// The test is this Node's kubelet from here on.
 	w.PowerOff(slow)
 	shrink := func(replicas int) {
-		w.Must(w.Workload.Patch(w.Ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: slow.Name}},
+		w.Must(w.Workload.Patch(w.Ctx, &coordinationv1.Lease{Namespace: corev1.NamespaceNodeLease, Name: slow.Name},
 			sandbox.MergePatch(`{"spec":{"renewTime":%q}}`, time.Now().Add(-time.Minute).UTC().Format(metav1.RFC3339Micro))))
 		pool.Scale(replicas)
 	}

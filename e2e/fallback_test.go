@@ -17,7 +17,7 @@ import (
 func TestReplaceFirstFallsBackAndSaysWhy(t *testing.T) {
 	w := parallel(t)
 	pool, m := w.victim()
-	w.Must(w.Workload.Patch(w.Ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.Name}},
+	w.Must(w.Workload.Patch(w.Ctx, &corev1.Namespace{Name: w.Name},
 		sandbox.MergePatch(`{"metadata":{"annotations":{%q:"true"}}}`, api.ReplaceFirstAnnotation)))
 	w.AddVolume("data", sandbox.OnHost(sandbox.FleetLabel, w.Name))
 	scratch := corev1.ResourceList{corev1.ResourceEphemeralStorage: resource.MustParse("1")}
@@ -56,13 +56,13 @@ func TestReplaceFirstOutlastsAFailingPatch(t *testing.T) {
 	w.patchApp("web", `{"metadata":{"annotations":{%q:"true"}}}`, api.ReplaceFirstAnnotation)
 	w.addSpare(1)
 	stop, pod := w.Serve("web", 1), w.podsOf("web")[0]
-	down := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Webhooks: []admissionv1.ValidatingWebhook{{
+	down := &admissionv1.ValidatingWebhookConfiguration{Name: w.Name, Webhooks: []admissionv1.ValidatingWebhook{{
 		Name: "down.example.com", ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://" + sandbox.FreeAddress())},
 		AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
 		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: w.Name}},
 		Rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{admissionv1.Update},
-			Rule:       admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"}},
+			APIGroups:  []string{""}, APIVersions: []string{"v1"}, Resources: []string{"pods"},
 		}},
 	}}}
 	w.Must(w.Workload.Create(w.Ctx, down))

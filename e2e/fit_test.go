@@ -54,7 +54,7 @@ func TestVictimIsTheOnlyPlaceForAPod(t *testing.T) {
 			w.Must(w.Workload.Patch(w.Ctx, w.node(m), sandbox.MergePatch(`{"metadata":{"labels":{%q:%q}}}`, corev1.LabelTopologyZone, w.Name)))
 			w.AddVolume("zonal", sandbox.OnHost(corev1.LabelTopologyZone, w.Name))
 			return func(pod *corev1.Pod) {
-				pod.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "zonal"}}}}
+				pod.Spec.Volumes = []corev1.Volume{{Name: "v", PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "zonal"}}}
 			}
 		},
 	} {

@@ -86,7 +86,7 @@ func TestPrometheusSeesAScaleDown(t *testing.T) {
 	prometheus, start := w.startPrometheus(t), time.Now()
 	value := func(query string) func() (float64, error) {
 		return func() (float64, error) {
-			result, _, err := prometheus.Query(w.Ctx, strings.ReplaceAll("sum("+query+") or vector(0)", "@", fmt.Sprintf("namespace=%q", w.Name)), time.Now())
+			result, _, _, err := prometheus.Query(w.Ctx, strings.ReplaceAll("sum("+query+") or vector(0)", "@", fmt.Sprintf("namespace=%q", w.Name)), time.Now())
 			if err != nil {
 				return 0, err
 			}
@@ -159,14 +159,14 @@ func (w *world) expectDashboardsShowData(prometheus promv1.API, start time.Time,
 		w.Expect(len(dashboard.Panels)).To(BeNumerically(">", 10))
 		for _, variable := range dashboard.Templating.List[1:] {
 			parts := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`).FindStringSubmatch(fill.Replace(variable.Query))
-			values, _, err := prometheus.LabelValues(w.Ctx, parts[2], parts[1:2], start, time.Now())
+			values, _, _, err := prometheus.LabelValues(w.Ctx, parts[2], parts[1:2], start, time.Now())
 			w.Expect(values, err).To(ContainElement(BeEquivalentTo(fill.Replace("$" + parts[2]))))
 		}
 		for _, panel := range dashboard.Panels {
 			w.Expect(len(panel.Targets) > 0).To(Equal(panel.Type != "row"))
 			for _, target := range panel.Targets {
 				w.Eventually(func() bool {
-					result, _, err := prometheus.QueryRange(w.Ctx, fill.Replace(target.Expr), promv1.Range{Start: start, End: time.Now(), Step: time.Second})
+					result, _, _, err := prometheus.QueryRange(w.Ctx, fill.Replace(target.Expr), promv1.Range{Start: start, End: time.Now(), Step: time.Second})
 					w.Must(err)
 					return slices.ContainsFunc(result.(model.Matrix), func(series *model.SampleStream) bool {
 						return slices.ContainsFunc(series.Values, func(sample model.SamplePair) bool { return !math.IsNaN(float64(sample.Value)) })

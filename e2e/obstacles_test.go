@@ -34,10 +34,8 @@ func (w *world) obstruct(t *testing.T, o obstacle) (remove func()) {
 	policy := &admissionv1.ValidatingAdmissionPolicy{ObjectMeta: meta, Spec: admissionv1.ValidatingAdmissionPolicySpec{
 		MatchConstraints: &admissionv1.MatchResources{ResourceRules: []admissionv1.NamedRuleWithOperations{{
 			ResourceNames: []string{o.name},
-			RuleWithOperations: admissionv1.RuleWithOperations{
-				Operations: []admissionv1.OperationType{o.operation},
-				Rule:       admissionv1.Rule{APIGroups: []string{"*"}, APIVersions: []string{"*"}, Resources: []string{o.resource}},
-			},
+			Operations:    []admissionv1.OperationType{o.operation},
+			APIGroups:     []string{"*"}, APIVersions: []string{"*"}, Resources: []string{o.resource},
 		}}},
 		Validations: []admissionv1.Validation{{Expression: fmt.Sprintf("request.userInfo.username != %q && !(%s)", prober, o.when), Message: refusal}},
 	}}

@@ -15,7 +15,6 @@ import (
 	. "github.com/onsi/gomega"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	utilyaml "sigs.k8s.io/cluster-api/util/yaml"
@@ -38,7 +37,7 @@ func TestClusterctlRendersTheRelease(t *testing.T) {
 	w, dist := bare(t), t.TempDir()
 	const image = "registry.example:5000/team/capi-scaledown:v0.2.0"
 	w.run(exec.CommandContext(w.Ctx, filepath.Join(w.Root, "hack/release.sh"), "v0.2.0", image, dist))
-	clusterctl, err := w.Build(w.Ctx, io.Discard, "sigs.k8s.io/cluster-api/cmd/clusterctl")
+	clusterctl, err := w.BuildStock(w.Ctx, io.Discard, "clusterctl", "cmd/clusterctl")
 	w.Must(err)
 	generate := exec.CommandContext(w.Ctx, clusterctl, "generate", "provider", "--addon", "capi-scaledown:v0.2.0", "--config", filepath.Join(dist, "clusterctl.yaml"))
 	generate.Env = []string{"HOME=" + dist, "CLUSTERCTL_DISABLE_VERSIONCHECK=true"}
@@ -59,7 +58,7 @@ func TestClusterctlRendersTheRelease(t *testing.T) {
 			w.Must(runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, deployment))
 		}
 	}
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: deployment.Namespace, Name: "manager"}, Spec: deployment.Spec.Template.Spec}
+	pod := &corev1.Pod{Namespace: deployment.Namespace, Name: "manager", Spec: deployment.Spec.Template.Spec}
 	w.Expect(pod.Spec.Containers[0].Image).To(Equal(image))
 	w.Expect(w.Workload.Create(w.Ctx, pod.DeepCopy(), client.DryRunAll)).To(Succeed())
 	pod.Spec.SecurityContext = nil
@@ -96,7 +95,7 @@ func TestDoctorAndUninstallWithADeadManager(t *testing.T) {
 	}
 	t.Cleanup(func() {
 		w.mustPlugin("uninstall", "--yes")
-		w.expectGone(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: api.Namespace}})
+		w.expectGone(&corev1.Namespace{Name: api.Namespace})
 		w.Must(w.InstallManager(w.Ctx))
 	})
 	w.Expect(errorOf(w.plugin("doctor"))).To(MatchError(MatchRegexp(`Webhooks +FAILED`)))

@@ -54,7 +54,7 @@ func TestKubeletThatIsOnlyLateKeepsItsMachine(t *testing.T) {
 	pool := w.AddSet("a", 1, "Custom")
 	late := pool.Ready(1)[0]
 	pool.Grow(true)
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: corev1.NamespaceNodeLease, Name: late.Name}}
+	lease := &coordinationv1.Lease{Namespace: corev1.NamespaceNodeLease, Name: late.Name}
 	w.PowerOff(late)
 	w.Eventually(w.Cloud.PoweredOn).WithArguments(late.Name).Should(BeFalse())
 	renew := func() {

@@ -53,7 +53,7 @@ func TestPreservedVMSurvivesEverything(t *testing.T) {
 			return w.Cluster, w.condition(w.Cluster, api.HeldCondition)
 		},
 		"namespace deletion": func(w *world, _ *sandbox.Pool, _ *clusterv1.Machine) (client.Object, func() string) {
-			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: w.Name}}
+			namespace := &corev1.Namespace{Name: w.Name}
 			w.Must(w.delete(namespace))
 			return namespace, func() string { return w.mustKubectl("get", "namespace", w.Name, "-o=jsonpath={.status.conditions}") }
 		},
@@ -78,7 +78,7 @@ func TestPreservedVMSurvivesEverything(t *testing.T) {
 }
 
 func setOf(m *clusterv1.Machine) *clusterv1.MachineSet {
-	return &clusterv1.MachineSet{ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: metav1.GetControllerOf(m).Name}}
+	return &clusterv1.MachineSet{Namespace: m.Namespace, Name: metav1.GetControllerOf(m).Name}
 }
 
 func TestFailedVMIsPreservedUntilItExpires(t *testing.T) {

@@ -17,8 +17,8 @@ func TestDoNotDisrupt(t *testing.T) {
 	g := NewWithT(t)
 	pod := func(key, value string) *corev1.Pod {
 		return &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{key: value}},
-			Status:     corev1.PodStatus{StartTime: new(metav1.NewTime(fixture.Now.Add(-3 * time.Hour)))},
+			Annotations: map[string]string{key: value},
+			Status:      corev1.PodStatus{StartTime: new(metav1.NewTime(fixture.Now.Add(-3 * time.Hour)))},
 		}
 	}
 	for value, left := range map[string]time.Duration{"4h": time.Hour, "4 H": time.Hour, "3.5h": 30 * time.Minute, "1d": 21 * time.Hour} {

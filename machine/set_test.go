@@ -36,7 +36,7 @@ func TestPoolCountsAsCoreDoes(t *testing.T) {
 }
 
 func TestDeploymentsHigherNumberCountsOutsideARollout(t *testing.T) {
-	deployment := &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{UID: "md"}, Spec: clusterv1.MachineDeploymentSpec{Replicas: new(int32(3))}}
+	deployment := &clusterv1.MachineDeployment{UID: "md", Spec: clusterv1.MachineDeploymentSpec{Replicas: new(int32(3))}}
 	for name, tc := range map[string]struct {
 		otherRevision string
 		otherReplicas int32

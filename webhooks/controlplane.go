@@ -50,7 +50,7 @@ func (h *Handlers) controlPlane(ctx context.Context, req admission.Request, m *c
 	reserve := !ptr.Deref(req.DryRun, false) && !protect.Preserved(m, time.Now()).Active
 	var hold *protect.Hold
 	err = retry.OnRace(func() error {
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: m.Namespace, Name: api.QuorumLease}}
+		lease := &coordinationv1.Lease{Namespace: m.Namespace, Name: api.QuorumLease}
 		if err := h.Client.Get(ctx, client.ObjectKeyFromObject(lease), lease); client.IgnoreNotFound(err) != nil {
 			return err
 		}

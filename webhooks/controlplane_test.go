@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
@@ -16,8 +15,8 @@ import (
 )
 
 func TestQuorumCheckThatRunsOutOfTimeAdmitsNothing(t *testing.T) {
-	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "prod"}}
-	master := &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Namespace: "prod", Name: "master"}, Spec: clusterv1.MachineSpec{ClusterName: "prod"}}
+	cluster := &clusterv1.Cluster{Namespace: "prod", Name: "prod"}
+	master := &clusterv1.Machine{Namespace: "prod", Name: "master", Spec: clusterv1.MachineSpec{ClusterName: "prod"}}
 	objects := fake.NewClientBuilder().WithScheme(observe.Scheme).WithObjects(cluster, master).Build()
 	for _, late := range []error{context.DeadlineExceeded, context.Canceled} {
 		h := &Handlers{Live: observe.Reader{Management: objects}, Cached: observe.Reader{Management: objects}, Client: interceptor.NewClient(objects, interceptor.Funcs{

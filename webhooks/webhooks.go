@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	admissionv1 "k8s.io/api/admission/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
@@ -100,7 +99,7 @@ func harmless(o client.Object) bool {
 	return o.GetDeletionTimestamp() != nil || machine.Has(o, machine.DeleteForMoveAnnotation)
 }
 
-var allow = admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Allowed: true}}
+var allow = admission.Response{Allowed: true}
 
 // refuse is a plain denial. With a Retry-After, client-go would repeat a request that is stale by then.
 func refuse(guard, message string) admission.Response {

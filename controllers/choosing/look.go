@@ -114,7 +114,7 @@ func (r *reconciler) newLook(ctx context.Context, from observe.Reader, cluster *
 		if !r.Scope.Includes(pool.Set) || machine.Frozen(cluster, pool.Set) {
 			continue
 		}
-		s := &shrink{SetPlan: observe.SetPlan{Pool: pool}, memory: memory.of(pool.Set)}
+		s := &shrink{Pool: pool, memory: memory.of(pool.Set)}
 		if s.policyName, s.covered = r.Scope.Policy(pool.Set, cluster); s.covered && !machine.TornDown(pool.Set, cluster) {
 			reader := r.Cached
 			if pool.Owed() > 0 {

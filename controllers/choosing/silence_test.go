@@ -9,7 +9,6 @@ import (
 
 	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
 	"github.com/capi-scaledown/capi-scaledown/deletepolicy"
-	"github.com/capi-scaledown/capi-scaledown/internal/observe"
 	"github.com/capi-scaledown/capi-scaledown/machine"
 	. "github.com/capi-scaledown/capi-scaledown/machine/fixture"
 )
@@ -37,9 +36,8 @@ func TestSilenceCountsOnlyOnceItHasLasted(t *testing.T) {
 				for i, glimpse := range glimpses {
 					time.Sleep(glimpse.after)
 					host := New("m", glimpse.traits...)
-					s := &shrink{memory: memory, moves: []move{{machine: host.Machine, action: deleteFirst}}, SetPlan: observe.SetPlan{
-						Pool: &machine.Pool{Set: Own("set", 0, host)}, Plan: policy.Plan(deletepolicy.Request{Machines: Observe(host), Surplus: 1}),
-					}}
+					s := &shrink{memory: memory, moves: []move{{machine: host.Machine, action: deleteFirst}},
+						Pool: &machine.Pool{Set: Own("set", 0, host)}, Plan: policy.Plan(deletepolicy.Request{Machines: Observe(host), Surplus: 1})}
 
 					s.doubtSilence(time.Now())
 

@@ -123,8 +123,8 @@ func (d *departure) request(ctx context.Context) (request drain.Request, err err
 		return request, err
 	}
 	request = drain.Request{
-		Subject: drain.Subject{Cluster: d.Cluster, Machine: d.Machine.DeepCopy(), Rules: rules.Items},
-		Evict:   d.mustEvict(), AwaitDetach: d.mustDetach(), Policy: d.drainPolicy(ctx),
+		Cluster: d.Cluster, Machine: d.Machine.DeepCopy(), Rules: rules.Items,
+		Evict: d.mustEvict(), AwaitDetach: d.mustDetach(), Policy: d.drainPolicy(ctx),
 	}
 	if request.Config, err = d.Clusters.GetRESTConfig(ctx, cluster); err != nil {
 		return request, err

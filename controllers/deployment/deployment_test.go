@@ -13,7 +13,7 @@ import (
 func TestSummaryLeadsWithTheSetThatNeedsAPerson(t *testing.T) {
 	g := NewWithT(t)
 	set := func(name string, status metav1.ConditionStatus, reason string) *clusterv1.MachineSet {
-		return &clusterv1.MachineSet{ObjectMeta: metav1.ObjectMeta{Name: name}, Status: clusterv1.MachineSetStatus{
+		return &clusterv1.MachineSet{Name: name, Status: clusterv1.MachineSetStatus{
 			Conditions: []metav1.Condition{{Type: api.ScaleDownCondition, Status: status, Reason: reason, Message: "is " + reason}},
 		}}
 	}

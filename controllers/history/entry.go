@@ -147,7 +147,7 @@ func (e *entry) moved(pod string) {
 
 // record is the entry as an object. It stays the same while a step lasts, so a stuck drain costs no writes.
 func (e *entry) record() *v1alpha1.MachineRemoval {
-	r := &v1alpha1.MachineRemoval{ObjectMeta: metav1.ObjectMeta{Namespace: e.key.Namespace, Name: e.key.Name}, Spec: e.spec, Status: e.status}
+	r := &v1alpha1.MachineRemoval{Namespace: e.key.Namespace, Name: e.key.Name, Spec: e.spec, Status: e.status}
 	r.Status.Steps = nil
 	for i, m := range e.marks {
 		if i == 0 {

@@ -87,9 +87,8 @@ func TestRetention(t *testing.T) {
 		{"a", "third", 3, v1alpha1.OutcomeDeleted}, {"a", "first", 1, v1alpha1.OutcomeDeleted}, {"a", "second", 2, v1alpha1.OutcomeWithdrawn},
 		{"a", "open", 99, v1alpha1.OutcomeUnderWay}, {"b", "alone", 9, v1alpha1.OutcomeDeleted}, {"c", "old", 25, v1alpha1.OutcomeDeleted},
 	} {
-		records = append(records, &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-			Namespace: r.namespace, Name: r.name, CreationTimestamp: metav1.NewTime(start.Add(-r.hours * time.Hour)), Labels: map[string]string{api.OutcomeLabel: string(r.outcome)},
-		}})
+		records = append(records, &metav1.PartialObjectMetadata{
+			Namespace: r.namespace, Name: r.name, CreationTimestamp: metav1.NewTime(start.Add(-r.hours * time.Hour)), Labels: map[string]string{api.OutcomeLabel: string(r.outcome)}})
 	}
 	NewWithT(t).Expect(Retention{MaxAge: 24 * time.Hour, MaxCount: 2}.expired(records, start)).To(ConsistOf(HaveField("Name", "third"), HaveField("Name", "old")))
 }

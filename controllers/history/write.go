@@ -132,8 +132,8 @@ func (j *Journal) adopt(ctx context.Context, e *entry, key client.ObjectKey) err
 	e.absorb(stored)
 	j.mu.Unlock()
 	e.stored = &v1alpha1.MachineRemoval{
-		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{api.OutcomeLabel: stored.Labels[api.OutcomeLabel]}},
-		Spec:       stored.Spec, Status: stored.Status,
+		Namespace: key.Namespace, Name: key.Name, Labels: map[string]string{api.OutcomeLabel: stored.Labels[api.OutcomeLabel]},
+		Spec: stored.Spec, Status: stored.Status,
 	}
 	_, err := j.write(ctx, e)
 	return err

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -22,7 +21,7 @@ func with[T any](object *T, pieces ...string) *T {
 // node has 4 CPUs. The first letter of its name is its zone.
 func node(name string, pieces ...string) *corev1.Node {
 	return with(&corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"host": name, "zone": name[:1]}},
+		Name: name, Labels: map[string]string{"host": name, "zone": name[:1]},
 		Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{
 			corev1.ResourceCPU: resource.MustParse("4"), corev1.ResourceMemory: resource.MustParse("8Gi"), corev1.ResourcePods: resource.MustParse("110"),
 		}},
@@ -33,7 +32,7 @@ func node(name string, pieces ...string) *corev1.Node {
 func pod(name, node, cpu string, pieces ...string) *corev1.Pod {
 	app, _, _ := strings.Cut(name, "-")
 	return with(&corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Labels: map[string]string{"app": app}},
+		Namespace: "shop", Name: name, Labels: map[string]string{"app": app},
 		Spec: corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{
 			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}},
 		}}},

@@ -108,7 +108,7 @@ func pack(pool *sandbox.Pool, seed int) int {
 	for _, pod := range layout.Pods {
 		name, _, _ := strings.Cut(pod.Name, "-")
 		if apps[name] == nil {
-			apps[name] = &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: name}, Spec: appsv1.ReplicaSetSpec{
+			apps[name] = &appsv1.ReplicaSet{Namespace: pod.Namespace, Name: name, Spec: appsv1.ReplicaSetSpec{
 				Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
 				Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: *pod.Spec.DeepCopy()},
 			}}
@@ -132,7 +132,7 @@ func (sh shape) simulate(seed int) (ours, best fit.Verdict) {
 	var names []string
 	var machines []*clusterv1.Machine
 	for i := range sh.size {
-		m := &clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("m", i)}}
+		m := &clusterv1.Machine{Name: fmt.Sprint("m", i)}
 		m.Status.NodeRef.Name = m.Name
 		names, machines = append(names, m.Name), append(machines, m)
 	}

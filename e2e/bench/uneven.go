@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capi-scaledown/capi-scaledown/e2e/sandbox"
@@ -62,7 +61,7 @@ func load(pool *sandbox.Pool, random *rand.Rand) map[string]string {
 	slices.SortFunc(machines, func(a, b *clusterv1.Machine) int { return strings.Compare(a.Name, b.Name) })
 	for _, m := range machines {
 		zones[m.Name] = []string{"a", "b", "c"}[random.IntN(3)]
-		pool.Must(pool.Workload.Patch(pool.Ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name}},
+		pool.Must(pool.Workload.Patch(pool.Ctx, &corev1.Node{Name: m.Name},
 			sandbox.MergePatch(`{"metadata":{"labels":{%q:%q}}}`, corev1.LabelTopologyZone, zones[m.Name])))
 		for range min(60, int(6*math.Exp(random.NormFloat64()))) {
 			pods++

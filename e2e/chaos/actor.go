@@ -9,7 +9,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/conditions"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -89,7 +88,7 @@ func (a *actor) storeData(machines ...*clusterv1.Machine) (release func()) {
 	claim := a.AddVolume(fmt.Sprint("data-", a.dice.Uint32()), sandbox.OnHost(corev1.LabelHostname, nodes...))
 	return func() {
 		a.Must(a.Workload.Delete(a.Ctx, claim))
-		volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: claim.Spec.VolumeName}}
+		volume := &corev1.PersistentVolume{Name: claim.Spec.VolumeName}
 		a.Must(a.Workload.Delete(a.Ctx, volume))
 		a.Await("the volume to go", func() bool { return !a.exists(a.Workload, volume) })
 	}
@@ -119,7 +118,7 @@ func (a *actor) awaitHold(pools ...*sandbox.Pool) {
 func (a *actor) awaitService(machines []*clusterv1.Machine) {
 	a.Await("a withdrawal to be complete", func() bool {
 		return !slices.ContainsFunc(a.Pods(), detached) && !slices.ContainsFunc(machines, func(m *clusterv1.Machine) bool {
-			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name}}
+			node := &corev1.Node{Name: m.Name}
 			return a.exists(a.Workload, node) && marked(node)
 		})
 	})
@@ -160,7 +159,7 @@ func (a *actor) breakNode(m *clusterv1.Machine) (mend func()) {
 		a.fault("Node object deleted")
 		power(true)
 		a.Await("the kubelet to stop", func() bool { return !a.Cloud.PoweredOn(m.Name) })
-		a.Must(client.IgnoreNotFound(a.Workload.Delete(a.Ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name}})))
+		a.Must(client.IgnoreNotFound(a.Workload.Delete(a.Ctx, &corev1.Node{Name: m.Name})))
 	default:
 		a.fault("Node NotReady")
 		ready(corev1.ConditionFalse)

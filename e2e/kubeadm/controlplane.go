@@ -84,8 +84,8 @@ func (c *ControlPlane) Boot(ctx context.Context, vm string) error {
 		return err
 	}
 	objects := []client.Object{&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: "kubeadm-config"},
-		Data:       map[string]string{"ClusterConfiguration": "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: " + kubernetesVersion},
+		Namespace: metav1.NamespaceSystem, Name: "kubeadm-config",
+		Data: map[string]string{"ClusterConfiguration": "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: " + kubernetesVersion},
 	}}
 	for _, component := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 		objects = append(objects, staticPod(component, vm))
@@ -102,11 +102,9 @@ func (c *ControlPlane) Halt(vm string) { c.Etcd.kill(vm) }
 
 func staticPod(component, node string) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: metav1.NamespaceSystem, Name: component + "-" + node,
-			Labels:      map[string]string{"tier": "control-plane", "component": component},
-			Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
-		},
+		Namespace: metav1.NamespaceSystem, Name: component + "-" + node,
+		Labels:      map[string]string{"tier": "control-plane", "component": component},
+		Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "static"},
 		Spec: corev1.PodSpec{
 			NodeName: node, Containers: []corev1.Container{{Name: component, Image: component}},
 			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},

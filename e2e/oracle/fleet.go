@@ -30,7 +30,7 @@ func newFleet(seed uint64) *fleet {
 	f := &fleet{Rand: rand.New(rand.NewPCG(seed, 0)), name: fmt.Sprint("f", seed)} //nolint:gosec // It must repeat.
 	f.zoneKey, f.hostKey = f.name+"/zone", f.name+"/host"
 	for _, team := range []string{"red", "blue"} {
-		f.Namespaces = append(f.Namespaces, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.name + "-" + team, Labels: map[string]string{"team": team}}})
+		f.Namespaces = append(f.Namespaces, &corev1.Namespace{Name: f.name + "-" + team, Labels: map[string]string{"team": team}})
 	}
 	var capacity int64
 	for range 5 + f.IntN(6) {
@@ -42,7 +42,7 @@ func newFleet(seed uint64) *fleet {
 		wanted -= f.addApp(app, pen)
 	}
 	start := f.Snapshot
-	start.Nodes = append(slices.Clip(f.Nodes), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: pen}})
+	start.Nodes = append(slices.Clip(f.Nodes), &corev1.Node{Name: pen})
 	for _, m := range fit.New(start).Take(pen, moves) {
 		// A few are put anywhere. Rules bind only when a Pod is scheduled, so real clusters break them too.
 		if m.Pod.Spec.NodeName = m.To; f.IntN(25) == 0 {
@@ -66,9 +66,9 @@ func pick[T any](f *fleet, from ...T) T { return from[f.IntN(len(from))] }
 func (f *fleet) addNode() *corev1.Node {
 	name, cores := fmt.Sprint(f.name, "-n", len(f.Nodes)), pick[int64](f, 2, 4, 4, 8)
 	node := &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{
+		Name: name, Labels: map[string]string{
 			fleetLabel: f.name, f.hostKey: name, "disk": pick(f, "ssd", "ssd", "hdd"), "generation": fmt.Sprint(1 + f.IntN(4)),
-		}},
+		},
 		Spec: corev1.NodeSpec{Unschedulable: f.IntN(25) == 0},
 		Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{
 			corev1.ResourceCPU: *resource.NewQuantity(cores, resource.DecimalSI), corev1.ResourceMemory: mebibytes(cores * pick[int64](f, 1024, 2048, 4096)),
@@ -112,7 +112,7 @@ func (f *fleet) container(name string, millicores int64) corev1.Container {
 
 func (f *fleet) newPod(name string, app int, namespace string, millicores int64) *corev1.Pod {
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: namespace, Labels: map[string]string{"app": fmt.Sprint("a", app), "tier": pick(f, "web", "db", "batch")}},
+		Name: name, Namespace: namespace, Labels: map[string]string{"app": fmt.Sprint("a", app), "tier": pick(f, "web", "db", "batch")},
 		Spec: corev1.PodSpec{
 			Containers: []corev1.Container{f.container("main", millicores)}, NodeSelector: map[string]string{fleetLabel: f.name},
 			TerminationGracePeriodSeconds: new(int64(0)),
@@ -159,7 +159,7 @@ func (f *fleet) addAppOnEveryNode() {
 
 func (f *fleet) addVolume(pod *corev1.Pod) {
 	name, size, modes := f.name+"-"+pod.Name, corev1.ResourceList{corev1.ResourceStorage: mebibytes(1)}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeSpec{
+	volume := &corev1.PersistentVolume{Name: name, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes, PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "disk.example.com", VolumeHandle: name}},
 	}}
 	switch f.IntN(6) {
@@ -172,7 +172,7 @@ func (f *fleet) addVolume(pod *corev1.Pod) {
 	}
 	pod.Spec.Volumes[0].PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}
 	f.Volumes, f.Claims = append(f.Volumes, volume), append(f.Claims, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: pod.Namespace, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"}},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}},
+		Name: name, Namespace: pod.Namespace, Annotations: map[string]string{"pv.kubernetes.io/bind-completed": "yes"},
+		Spec: corev1.PersistentVolumeClaimSpec{VolumeName: name, AccessModes: modes, Resources: corev1.VolumeResourceRequirements{Requests: size}},
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capi-scaledown/capi-scaledown/deletepolicy/fit"
@@ -100,13 +99,13 @@ func (s *stage) deleteNodes(ctx context.Context, names []string) {
 func (s *stage) catchUp(ctx context.Context) {
 	s.serial++
 	name := fmt.Sprint(s.name, "-probe-", s.serial)
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{fleetLabel: name}}}
+	node := &corev1.Node{Name: name, Labels: map[string]string{fleetLabel: name}}
 	node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: mebibytes(1)}
 	s.do(func() error { return s.api.Create(ctx, node) })
 	for got := (outcome{}); got.node == "" && s.err == nil; {
 		s.serial++
 		got, s.err = s.api.schedule(ctx, &corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespaces[0].Name, Name: fmt.Sprint("probe-", s.serial)},
+			Namespace: s.Namespaces[0].Name, Name: fmt.Sprint("probe-", s.serial),
 			Spec: corev1.PodSpec{
 				Containers: []corev1.Container{{Name: "main", Image: "none"}}, NodeSelector: node.Labels,
 				Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},

@@ -39,8 +39,8 @@ func OnHost(label string, values ...string) corev1.NodeSelectorTerm {
 // NewPod returns a Pod with the label app=name that runs on this fleet's workers. It does not exist yet.
 func (f *Fleet) NewPod(name string, edits ...PodEdit) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name, Labels: map[string]string{"app": name}},
-		Spec:       corev1.PodSpec{NodeSelector: map[string]string{FleetLabel: f.Name}, Containers: []corev1.Container{{Name: "main", Image: "simulated"}}},
+		Namespace: f.Name, Name: name, Labels: map[string]string{"app": name},
+		Spec: corev1.PodSpec{NodeSelector: map[string]string{FleetLabel: f.Name}, Containers: []corev1.Container{{Name: "main", Image: "simulated"}}},
 	}
 	for _, edit := range edits {
 		edit(pod)
@@ -59,12 +59,12 @@ func (f *Fleet) AddPod(name string, m *clusterv1.Machine, edits ...PodEdit) *cor
 // template turns a Pod into a controller's selector and template.
 func template(pod *corev1.Pod) (*metav1.LabelSelector, corev1.PodTemplateSpec) {
 	return &metav1.LabelSelector{MatchLabels: maps.Clone(pod.Labels)},
-		corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels, Annotations: pod.Annotations}, Spec: pod.Spec}
+		corev1.PodTemplateSpec{Labels: pod.Labels, Annotations: pod.Annotations, Spec: pod.Spec}
 }
 
 // NewApp returns a Deployment that does not exist yet.
 func (f *Fleet) NewApp(name string, replicas int32, edits ...PodEdit) *appsv1.Deployment {
-	app := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}, Spec: appsv1.DeploymentSpec{Replicas: &replicas}}
+	app := &appsv1.Deployment{Namespace: f.Name, Name: name, Spec: appsv1.DeploymentSpec{Replicas: &replicas}}
 	app.Spec.Selector, app.Spec.Template = template(f.NewPod(name, edits...))
 	return app
 }
@@ -76,7 +76,7 @@ func (f *Fleet) AddApp(name string, replicas int32, edits ...PodEdit) {
 
 // AddDaemonSet adds a DaemonSet, and does not wait for it.
 func (f *Fleet) AddDaemonSet(name string) {
-	set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}}
+	set := &appsv1.DaemonSet{Namespace: f.Name, Name: name}
 	set.Spec.Selector, set.Spec.Template = template(f.NewPod(name))
 	f.Must(f.Workload.Create(f.Ctx, set))
 }
@@ -108,7 +108,7 @@ func (f *Fleet) AllowDown(app string, maxUnavailable int) *policyv1.PodDisruptio
 
 func (f *Fleet) addBudget(name, app string, spec policyv1.PodDisruptionBudgetSpec) *policyv1.PodDisruptionBudget {
 	spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"app": app}}
-	b := &policyv1.PodDisruptionBudget{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}, Spec: spec}
+	b := &policyv1.PodDisruptionBudget{Namespace: f.Name, Name: name, Spec: spec}
 	f.Must(f.Workload.Create(f.Ctx, b))
 	f.Await("budget "+name, func() bool {
 		f.Must(f.Workload.Get(f.Ctx, client.ObjectKeyFromObject(b), b))
@@ -119,7 +119,7 @@ func (f *Fleet) addBudget(name, app string, spec policyv1.PodDisruptionBudgetSpe
 
 // AddAttachment attaches a volume of that name, which must be unique in the workload server, to m's Node.
 func (f *Fleet) AddAttachment(name string, m *clusterv1.Machine) *storagev1.VolumeAttachment {
-	attachment := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: storagev1.VolumeAttachmentSpec{
+	attachment := &storagev1.VolumeAttachment{Name: name, Spec: storagev1.VolumeAttachmentSpec{
 		Attacher: "sim.example", NodeName: m.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name},
 	}}
 	f.Must(f.Workload.Create(f.Ctx, attachment))
@@ -131,12 +131,12 @@ func (f *Fleet) AddAttachment(name string, m *clusterv1.Machine) *storagev1.Volu
 // AddVolume adds a claim of that name, bound to a CSI volume that the Nodes selected by term can reach.
 func (f *Fleet) AddVolume(name string, term corev1.NodeSelectorTerm) *corev1.PersistentVolumeClaim {
 	size, modes := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: f.Name + "-" + name}, Spec: corev1.PersistentVolumeSpec{
+	volume := &corev1.PersistentVolume{Name: f.Name + "-" + name, Spec: corev1.PersistentVolumeSpec{
 		Capacity: size, AccessModes: modes, ClaimRef: &corev1.ObjectReference{Kind: "PersistentVolumeClaim", Namespace: f.Name, Name: name},
 		PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "sim.example", VolumeHandle: name}},
 		NodeAffinity:           &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{term}}},
 	}}
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
+	claim := &corev1.PersistentVolumeClaim{Namespace: f.Name, Name: name, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: modes, VolumeName: volume.Name, Resources: corev1.VolumeResourceRequirements{Requests: size},
 	}}
 	f.Must(f.Workload.Create(f.Ctx, volume))

@@ -68,7 +68,7 @@ func (f *Fleet) Meta(name string) metav1.ObjectMeta {
 // Create creates the Cluster, with no Machines.
 func (f *Fleet) Create() *Fleet {
 	for _, server := range []*Server{f.Management, f.Workload} {
-		f.Must(client.IgnoreAlreadyExists(server.Create(f.Ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.Name}})))
+		f.Must(client.IgnoreAlreadyExists(server.Create(f.Ctx, &corev1.Namespace{Name: f.Name})))
 	}
 	config := rest.CopyConfig(f.Workload.Config)
 	if f.Link != nil {

@@ -187,7 +187,7 @@ func (s *Sandbox) newManager(ctx context.Context, name, path string, deployment 
 
 // writeKubeconfig stands in for the token that a Pod of that service account would have.
 func (s *Sandbox) writeKubeconfig(ctx context.Context, path, host, namespace, serviceAccount string) error {
-	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: serviceAccount}}
+	account := &corev1.ServiceAccount{Namespace: namespace, Name: serviceAccount}
 	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * 3600))}}
 	if err := s.Management.SubResource("token").Create(ctx, account, token); err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -19,7 +20,7 @@ type Programs struct {
 }
 
 // FindPrograms fetches the Kubernetes programs and builds Cluster API's manager, unless that is done. The variable
-// SANDBOX_CLUSTER_API names an older release of Cluster API, such as v1.13.6, in place of the one in go.mod.
+// SANDBOX_CLUSTER_API names an older release of Cluster API, such as v1.13.6, in place of the one in stockModule.
 func FindPrograms(ctx context.Context, progress io.Writer) (Programs, error) {
 	var p Programs
 	gomod, err := p.output(ctx, progress, "go", "env", "GOMOD")
@@ -33,7 +34,7 @@ func FindPrograms(ctx context.Context, progress io.Writer) (Programs, error) {
 	if p.ClusterAPI, err = p.findRelease(ctx, progress, os.Getenv("SANDBOX_CLUSTER_API")); err != nil {
 		return p, err
 	}
-	p.core, err = p.buildProvider(ctx, progress, "core", p.ClusterAPI.coreFolder())
+	p.core, err = p.BuildStock(ctx, progress, "core", p.ClusterAPI.coreFolder())
 	return p, err
 }
 
@@ -45,10 +46,13 @@ func (p Programs) Built(name string) string { return filepath.Join(p.Root, ".too
 
 // Build builds a main package into the tool folder and returns the program's path.
 func (p Programs) Build(ctx context.Context, progress io.Writer, pkg string, flags ...string) (string, error) {
-	path := p.Built(filepath.Base(pkg))
-	_, _ = fmt.Fprintf(progress, "Building %s (minutes the first time, then seconds)\n", pkg)
-	_, err := p.output(ctx, progress, "go", append(append([]string{"build", "-o", path}, flags...), pkg)...)
-	return path, err
+	return p.buildIn(ctx, progress, ".", p.Built(filepath.Base(pkg)), slices.Concat(flags, []string{pkg})...)
+}
+
+func (p Programs) buildIn(ctx context.Context, progress io.Writer, dir, program string, args ...string) (string, error) {
+	_, _ = fmt.Fprintf(progress, "Building %s (minutes the first time, then seconds)\n", filepath.Base(program))
+	_, err := p.output(ctx, progress, "go", append([]string{"build", "-C", dir, "-o", program}, args...)...)
+	return program, err
 }
 
 func (p Programs) output(ctx context.Context, progress io.Writer, name string, args ...string) (string, error) {

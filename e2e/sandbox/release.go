@@ -17,7 +17,11 @@ import (
 	utilyaml "sigs.k8s.io/cluster-api/util/yaml"
 )
 
-const clusterAPIModule = "sigs.k8s.io/cluster-api"
+const (
+	clusterAPIModule = "sigs.k8s.io/cluster-api"
+	// stockModule is the folder of the go.mod that names the release of Cluster API to run, and its libraries.
+	stockModule = "e2e/stock"
+)
 
 // Release is the source of one release of a module.
 type Release struct {
@@ -33,7 +37,7 @@ func (r Release) coreFolder() string {
 	return "core"
 }
 
-// findRelease fetches the release of that version, or the one in go.mod.
+// findRelease fetches the release of that version, or the one in stockModule.
 func (p Programs) findRelease(ctx context.Context, progress io.Writer, version string) (Release, error) {
 	module := clusterAPIModule
 	if version = strings.TrimSpace(version); version != "" {
@@ -46,7 +50,7 @@ func (p Programs) findRelease(ctx context.Context, progress io.Writer, version s
 	release.older = version != ""
 	// From v1.14 on, the module's go.mod points at a folder that its archive lacks.
 	if release.older && !version114.GreaterThan(utilversion.MustParseGeneric(release.Version)) {
-		return release, fmt.Errorf("SANDBOX_CLUSTER_API is for releases before v1.14; to try %s, require it in go.mod", release.Version)
+		return release, fmt.Errorf("SANDBOX_CLUSTER_API is for releases before v1.14; to try %s, require it in %s/go.mod", release.Version, stockModule)
 	}
 	return release, nil
 }
@@ -54,27 +58,24 @@ func (p Programs) findRelease(ctx context.Context, progress io.Writer, version s
 var version114 = utilversion.MajorMinor(1, 14)
 
 func (p Programs) download(ctx context.Context, progress io.Writer, module string) (release Release, err error) {
-	found, err := p.output(ctx, progress, "go", "mod", "download", "-json", module)
+	found, err := p.output(ctx, progress, "go", "mod", "download", "-C", stockModule, "-json", module)
 	if err == nil {
 		err = json.Unmarshal([]byte(found), &release)
 	}
 	return release, err
 }
 
-// buildProvider builds the manager in a folder of Cluster API's source, and returns the program's path.
-func (p Programs) buildProvider(ctx context.Context, progress io.Writer, name, folder string) (string, error) {
+// BuildStock builds the program in a folder of Cluster API's source, and returns its path.
+func (p Programs) BuildStock(ctx context.Context, progress io.Writer, name, folder string) (string, error) {
 	if !p.ClusterAPI.older {
-		return p.Build(ctx, progress, path.Join(clusterAPIModule, folder))
+		return p.buildIn(ctx, progress, stockModule, p.Built(name), path.Join(clusterAPIModule, folder))
 	}
 	return p.buildForeign(ctx, progress, name, p.ClusterAPI, folder)
 }
 
 // buildForeign builds a folder of another module with that module's go.mod.
 func (p Programs) buildForeign(ctx context.Context, progress io.Writer, name string, source Release, folder string) (string, error) {
-	program := p.Built(name + "-" + source.Version)
-	_, _ = fmt.Fprintf(progress, "Building %s %s (minutes the first time, then seconds)\n", name, source.Version)
-	_, err := p.output(ctx, progress, "go", "build", "-C", filepath.Join(source.Dir, folder), "-buildvcs=false", "-o", program)
-	return program, err
+	return p.buildIn(ctx, progress, filepath.Join(source.Dir, folder), p.Built(name+"-"+source.Version), "-buildvcs=false")
 }
 
 // imageTag matches the tag of the development image that the source's manifests name.
@@ -97,7 +98,7 @@ func (s *Sandbox) providerObjects(ctx context.Context, folder string) ([]unstruc
 // installs only the CRDs, since the simulated VMs run no cloud-init.
 func (s *Sandbox) InstallKubeadm(ctx context.Context) (*Process, error) {
 	const folder = "controlplane/kubeadm"
-	program, err := s.buildProvider(ctx, s.options.Progress, "kubeadm", folder)
+	program, err := s.BuildStock(ctx, s.options.Progress, "kubeadm", folder)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (s *Sandbox) startServer(ctx context.Context, name string) (*Server, error)
 	file := func(name string) string { return filepath.Join(server.dir, name) }
 	address, token := FreeAddress(), rand.Text()
 	server.Kubeconfig = file("kubeconfig")
-	server.Config = &rest.Config{Host: "https://" + address, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: s.certificate}, QPS: -1}
+	server.Config = &rest.Config{Host: "https://" + address, BearerToken: token, CAData: s.certificate, QPS: -1}
 	_, port, _ := net.SplitHostPort(address) // FreeAddress made it.
 	if err := errors.Join(
 		clientcmd.WriteToFile(kubeconfig(server.Config), server.Kubeconfig),

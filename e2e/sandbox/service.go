@@ -59,7 +59,7 @@ func (s Serving) Outage() time.Duration { return s.Endpoints.While(func(n int) b
 
 // Serve puts a Service in front of an app, waits for that many endpoints, and watches both until stop is called.
 func (f *Fleet) Serve(app string, endpoints int) (stop func() Serving) {
-	f.Must(f.Workload.Create(f.Ctx, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: f.Name, Name: app}, Spec: corev1.ServiceSpec{
+	f.Must(f.Workload.Create(f.Ctx, &corev1.Service{Namespace: f.Name, Name: app, Spec: corev1.ServiceSpec{
 		Selector: map[string]string{"app": app}, ClusterIP: corev1.ClusterIPNone, Ports: []corev1.ServicePort{{Port: 80}},
 	}}))
 	ofService, ofApp := client.MatchingLabels{discoveryv1.LabelServiceName: app}, client.MatchingLabels{"app": app}

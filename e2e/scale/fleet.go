@@ -56,10 +56,10 @@ func addMachine(pool *sandbox.Pool, i int) {
 		NodeRef: clusterv1.MachineNodeReference{Name: m.Name}, NodeInfo: &info, Phase: "Running",
 		Addresses: clusterv1.MachineAddresses{{Type: clusterv1.MachineHostName, Address: m.Name}},
 	}
-	for _, kind := range strings.Fields("Available Ready UpToDate BootstrapConfigReady InfrastructureReady NodeHealthy NodeReady HealthCheckSucceeded") {
+	for kind := range strings.FieldsSeq("Available Ready UpToDate BootstrapConfigReady InfrastructureReady NodeHealthy NodeReady HealthCheckSucceeded") {
 		conditions.Set(m, metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: kind})
 	}
-	for _, kind := range strings.Fields("Updating Paused Deleting") {
+	for kind := range strings.FieldsSeq("Updating Paused Deleting") {
 		conditions.Set(m, metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: "Not" + kind})
 	}
 	pool.Must(pool.Management.Status().Update(pool.Ctx, m))

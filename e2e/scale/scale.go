@@ -118,7 +118,7 @@ func (t *trial) run() {
 	t.firstDelete("The same, while 10 clusters hang", t.pools[20:40])
 	t.note("Resident at the end", "%.0f MiB", t.metric("process_resident_memory_bytes")/(1<<20))
 
-	t.Must(t.Management.Delete(t.Ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "capi-scaledown-guards"}}))
+	t.Must(t.Management.Delete(t.Ctx, &admissionv1.ValidatingWebhookConfiguration{Name: "capi-scaledown-guards"}))
 	time.Sleep(time.Second)
 	t.dryRuns("A person's delete with no webhook", "person")
 

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capi-scaledown/capi-scaledown/api/v1alpha1"
 	"github.com/capi-scaledown/capi-scaledown/internal/observe"
@@ -13,7 +12,7 @@ import (
 
 func TestANewGenerationStopsTheOldOnesPlans(t *testing.T) {
 	g := NewWithT(t)
-	stored := &v1alpha1.DeletePolicy{ObjectMeta: metav1.ObjectMeta{Name: "mine", UID: "uid", Generation: 1}}
+	stored := &v1alpha1.DeletePolicy{Name: "mine", UID: "uid", Generation: 1}
 	old, err := observe.Compile(stored)
 	g.Expect(err).NotTo(HaveOccurred())
 

@@ -62,7 +62,7 @@ func (r Reader) Forecast(ctx context.Context, cluster *clusterv1.Cluster, plan *
 	if err != nil {
 		return forecasts, err
 	}
-	f := &forecaster{Foresight: drain.Foresight{Policy: plan.Policy.Drain, Namespaces: inputs.Namespaces, Budgets: budget.NewIndex(w.Budgets)}}
+	f := &forecaster{Policy: plan.Policy.Drain, Namespaces: inputs.Namespaces, Budgets: budget.NewIndex(w.Budgets)}
 	if f.Workload, err = r.Connect(ctx, client.ObjectKeyFromObject(cluster)); err != nil {
 		return forecasts, err
 	}

@@ -51,7 +51,7 @@ func (r Reader) survey(ctx context.Context, cluster *clusterv1.Cluster, machines
 		s.room, err = r.readRoom(ctx, cluster, s.Workload, inputs)
 	}
 	if err != nil {
-		s = survey{Workload: machine.Workload{Err: err}}
+		s = survey{Err: err}
 	}
 	if s.facts = machine.Observe(machines, s.Workload, now()); s.room != nil {
 		s.room.Outgoing = slices.DeleteFunc(slices.Clone(s.facts), func(f *machine.Facts) bool { return !outgoing(f.Machine) })

@@ -31,7 +31,7 @@ func of(driver string) Trait {
 
 func mounts(carina string) Trait {
 	return Runs(PodAnnotation(api.CarinaMigrationAnnotation, carina), func(pod *corev1.Pod) {
-		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-m"}}}}
+		pod.Spec.Volumes = []corev1.Volume{{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-m"}}}
 	})
 }
 
@@ -113,7 +113,7 @@ func TestNodeThatOutlivesItsMachineHasNoSafeCopy(t *testing.T) {
 }
 
 func TestUsersNameMoreNetworkDrivers(t *testing.T) {
-	cluster := &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{api.NetworkDriversAnnotation: "a.example, SAN.example.com\r\n"}}}
+	cluster := &clusterv1.Cluster{Annotations: map[string]string{api.NetworkDriversAnnotation: "a.example, SAN.example.com\r\n"}}
 	NewWithT(t).Expect(machine.LocalVolumes(cluster, New("m", LocalData, of("san.example.com")).Volumes)).To(BeEmpty())
 	NewWithT(t).Expect(machine.LocalVolumes(cluster, New("m", LocalData, of("lvm.example.com")).Volumes)).To(HaveLen(1))
 }

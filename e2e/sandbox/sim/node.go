@@ -117,7 +117,7 @@ func (c *Cloud) destroy(name string) {
 	}
 	found.(*vm).unplug()
 	// As a cloud controller does with a Node that core has left behind.
-	go c.removeAfter(renewEvery, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	go c.removeAfter(renewEvery, &corev1.Node{Name: name})
 }
 
 // removeAfter deletes an object of the workload cluster after a pause, and tries again through an outage.
@@ -135,8 +135,8 @@ func NewNode(name string, spec Spec) *corev1.Node {
 		corev1.ResourceCPU: resource.MustParse("32"), corev1.ResourceMemory: resource.MustParse("128Gi"), corev1.ResourcePods: resource.MustParse("250"),
 	}
 	return &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels},
-		Spec:       corev1.NodeSpec{ProviderID: spec.ProviderID},
+		Name: name, Labels: labels,
+		Spec: corev1.NodeSpec{ProviderID: spec.ProviderID},
 		Status: corev1.NodeStatus{Capacity: size, Allocatable: size, Conditions: []corev1.NodeCondition{
 			condition(corev1.NodeReady, corev1.ConditionTrue), condition(corev1.NodeMemoryPressure, corev1.ConditionFalse),
 			condition(corev1.NodeDiskPressure, corev1.ConditionFalse), condition(corev1.NodePIDPressure, corev1.ConditionFalse),
@@ -147,17 +147,15 @@ func NewNode(name string, spec Spec) *corev1.Node {
 // NewLease returns node's Lease, just renewed.
 func NewLease(node *corev1.Node) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: corev1.NamespaceNodeLease, Name: node.Name,
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
-		},
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())},
+		Namespace: corev1.NamespaceNodeLease, Name: node.Name,
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}},
+		Spec:            coordinationv1.LeaseSpec{HolderIdentity: &node.Name, LeaseDurationSeconds: new(int32(leaseSeconds)), RenewTime: new(metav1.NowMicro())},
 	}
 }
 
 // SetReady writes a Node's Ready condition, as its kubelet or the node controller would.
 func SetReady(ctx context.Context, workload client.Client, name string, status corev1.ConditionStatus) error {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	node := &corev1.Node{Name: name}
 	patch := client.StrategicMergeFrom(node.DeepCopy())
 	node.Status.Conditions = []corev1.NodeCondition{condition(corev1.NodeReady, status)}
 	return workload.Status().Patch(ctx, node, patch)

@@ -70,7 +70,7 @@ func (c *Cloud) stopPod(ctx context.Context, pod *corev1.Pod) error {
 		return nil // Only a finalizer holds it. Without one, the API server died halfway through the last DELETE.
 	}
 	if name := pod.Annotations[Attachment]; name != "" {
-		go c.removeAfter(time.Second, &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: name}})
+		go c.removeAfter(time.Second, &storagev1.VolumeAttachment{Name: name})
 	}
 	return c.workload.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})
 }
