@@ -57,7 +57,7 @@ func NewCommand() *cobra.Command {
 			}
 			ctrl.SetLogger(klog.Background())
 			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(40) // The heap is nearly all caches, and need not double between collections.
+				debug.SetGCPercent(25) // The heap is nearly all caches, and need not double between collections.
 			}
 			return run(ctrl.SetupSignalHandler(), o)
 		},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"runtime"
+	"slices"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -132,6 +133,7 @@ func trim(in any) (any, error) {
 		if old := object.Status.Deprecated; old != nil && old.V1Beta1 != nil {
 			old.V1Beta1.Conditions = nil
 		}
+		object.Status.Conditions = slices.Clone(object.Status.Conditions) // Decoding leaves up to half of the slice unused.
 	}
 	return cache.TransformStripManagedFields()(in)
 }
