@@ -2,6 +2,9 @@ VERSION ?= v0.2.2
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 OLDER ?= v1.13.6 v1.12.0
 
+# As in the image. With cgo, a dependency's import of package plugin keeps the linker from dropping unused code.
+export CGO_ENABLED := 0
+
 BIN := .tools/bin
 CONTROLLER_GEN := $(BIN)/controller-gen-v0.23.0
 GOLANGCI_LINT := $(BIN)/golangci-lint-v2.16.0
@@ -36,6 +39,7 @@ test-kubeadm: ## Run the real kubeadm control plane on real etcd members, with a
 test-older: ## Run the end-to-end tests beside each of the older Cluster API releases in OLDER
 	for release in $(OLDER); do SANDBOX_CLUSTER_API=$$release go test -count 1 -timeout 40m ./e2e $(ARGS) || exit; done
 
+test-race: export CGO_ENABLED := 1
 test-race: ## Run the unit tests, and the manager in the end-to-end tests, with the race detector
 	@go test -race $(UNIT_TESTS)
 	go test -count 1 -timeout 60m ./e2e -race-manager $(ARGS)

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"time"
+	"unique"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -133,7 +134,12 @@ func trim(in any) (any, error) {
 		if old := object.Status.Deprecated; old != nil && old.V1Beta1 != nil {
 			old.V1Beta1.Conditions = nil
 		}
-		object.Status.Conditions = slices.Clone(object.Status.Conditions) // Decoding leaves up to half of the slice unused.
+		// Decoding leaves up to half of the slice unused, and gives each Machine its own copy of the same few words.
+		object.Status.Conditions = slices.Clone(object.Status.Conditions)
+		for i := range object.Status.Conditions {
+			c := &object.Status.Conditions[i]
+			c.Type, c.Status, c.Reason = unique.Make(c.Type).Value(), unique.Make(c.Status).Value(), unique.Make(c.Reason).Value()
+		}
 	}
 	return cache.TransformStripManagedFields()(in)
 }
