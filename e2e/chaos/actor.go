@@ -58,7 +58,11 @@ func (a *actor) shrunk(pool *sandbox.Pool, replicas int) []*clusterv1.Machine {
 	a.Await("core to see the replicas", func() bool {
 		sets := &clusterv1.MachineSetList{}
 		a.Must(a.Management.List(a.Ctx, sets, client.InNamespace(a.Name)))
-		return !slices.ContainsFunc(sets.Items, func(set clusterv1.MachineSet) bool { return set.Status.ObservedGeneration != set.Generation })
+		// If core's write of status.observedGeneration fails, it does not repeat it until something else changes.
+		return !slices.ContainsFunc(sets.Items, func(set clusterv1.MachineSet) bool {
+			seen := conditions.Get(&set, clusterv1.MachineSetScalingDownCondition)
+			return seen == nil || seen.ObservedGeneration != set.Generation
+		})
 	})
 	return pool.Ready(replicas)
 }
