@@ -179,6 +179,25 @@ func TestUnusedMarkInARolloutIsReported(t *testing.T) {
 	w.Eventually(w.events(fresh, "MarkNotUsed")).Should(ConsistOf(containing(fresh.Name, "was not used", "took the replicas")))
 }
 
+// Over a slow link, the scale command reaches the manager before its watch reports the Node.
+func TestNodeThatHasJustFailedGoesFirst(t *testing.T) {
+	w := parallel(t, linked)
+	pool := w.AddSet("a", 1, "Custom")
+	failed := pool.Ready(1)[0]
+	healthy := pool.Grow(true)
+	w.awaitCovered(failed, healthy)
+	w.Link.Delay(time.Second)
+	w.SetReady(failed, corev1.ConditionFalse)
+
+	pool.Scale(1)
+
+	chosen := w.events(pool.Object, "MachineChosen")
+	w.Eventually(chosen).ShouldNot(BeEmpty())
+	w.Link.Restore()
+	w.Expect(chosen()).To(ConsistOf(containing(failed.Name, "NotReady")))
+	w.expectLeft(pool, healthy)
+}
+
 func TestUnreachableClusterMakesNoMachineNotReady(t *testing.T) {
 	w := parallel(t, linked)
 	pool := w.AddSet("a", 2, "Custom")

@@ -31,7 +31,6 @@ var breaks = map[string][]edit{
 	"empty-status": {{"machine/facts.go", "return !f.Machine.Status.NodeRef.IsDefined() &&", "return false &&"}},
 	"replace":      {{"drain/move.go", "case a.wanted-len(a.attached) >= staying || others < a.floor(guarded):", "case others < -1:"}},
 	"preserve":     {{"machine/protect/preserve.go", "if !set ||", "if true || !set ||"}},
-	"fresh-read":   {{"controllers/choosing/look.go", "l.plan(ctx, r.Live, ", "l.plan(ctx, r.Cached, machine.Leases|"}},
 	"daemon-set":   {{"drain/snapshot.go", "findDaemonSet(ctx, key)", `findDaemonSet(ctx, client.ObjectKey{Namespace: key.Namespace, Name: "gone"})`}},
 	"budget": {
 		{"drain/evict.go", "if claimed || len(budgets) == 0 ||", "if true ||"},
