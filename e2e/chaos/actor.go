@@ -26,11 +26,7 @@ type actor struct {
 }
 
 func (r *run) newActor(ctx context.Context, i int) *actor {
-	a := &actor{run: r, Fleet: r.box.Scripted(ctx, fmt.Sprint("fleet-", i)), dice: r.random(i)}
-	if len(r.Break) > 0 {
-		a.Patience = 90 * time.Second // Something is expected to stick.
-	}
-	return a
+	return &actor{run: r, Fleet: r.box.Scripted(ctx, fmt.Sprint("fleet-", i)), dice: r.random(i)}
 }
 
 func (a *actor) one(machines []*clusterv1.Machine) *clusterv1.Machine {

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,8 +40,6 @@ type Fleet struct {
 	// ControlPlaneRef, if set before Create, goes into the Cluster.
 	ControlPlaneRef clusterv1.ContractVersionedObjectReference
 	Cluster         *clusterv1.Cluster
-	// Patience is how long Await waits: five minutes if it is not set.
-	Patience time.Duration
 }
 
 // Must fails the scenario on an error.
@@ -52,9 +49,9 @@ func (f *Fleet) Must(err error) {
 	}
 }
 
-// Await waits until done, and fails the scenario when its patience ends.
+// Await waits until done, and fails the scenario after five minutes.
 func (f *Fleet) Await(what string, done func() bool) {
-	err := wait.PollUntilContextTimeout(f.Ctx, 200*time.Millisecond, cmp.Or(f.Patience, 5*time.Minute), true, func(context.Context) (bool, error) { return done(), nil })
+	err := wait.PollUntilContextTimeout(f.Ctx, 200*time.Millisecond, 5*time.Minute, true, func(context.Context) (bool, error) { return done(), nil })
 	if err != nil {
 		f.Fail(fmt.Errorf("waiting for %s: %w", what, err))
 	}
