@@ -114,6 +114,16 @@ func (a *actor) awaitHold(pools ...*sandbox.Pool) {
 	time.Sleep(time.Second) // Core tries its own pick meanwhile.
 }
 
+// awaitDrain waits until the Node of one of the Machines is cordoned, or has gone already.
+func (a *actor) awaitDrain(machines []*clusterv1.Machine) {
+	a.Await("a drain to begin", func() bool {
+		return slices.ContainsFunc(machines, func(m *clusterv1.Machine) bool {
+			node := &corev1.Node{Name: m.Name}
+			return !a.exists(a.Workload, node) || node.Spec.Unschedulable
+		})
+	})
+}
+
 // awaitService waits until no Node of the Machines is cordoned or tainted by us, and no Pod is detached.
 func (a *actor) awaitService(machines []*clusterv1.Machine) {
 	a.Await("a withdrawal to be complete", func() bool {

@@ -174,7 +174,10 @@ func (a *actor) replacingFirst() func() {
 			replicas := max(leastSize, len(machines)-1-max(0, slices.IndexFunc(machines, a.runsSolo)))
 			mend := a.disturbLink()
 			a.scale(pool, replicas)
-			time.Sleep(time.Duration(a.dice.IntN(2500)) * time.Millisecond)
+			if !a.chance(4) { // The others race the choice.
+				a.awaitDrain(machines)
+			}
+			time.Sleep(time.Duration(a.dice.IntN(2000)) * time.Millisecond)
 			switch a.dice.IntN(6) {
 			case 0, 1:
 				a.turn("scale-up in mid-drain")

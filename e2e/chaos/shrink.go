@@ -57,7 +57,7 @@ func (a *actor) shrink(pool *sandbox.Pool, machines []*clusterv1.Machine, protec
 	a.scale(pool, replicas)
 
 	if paused {
-		time.Sleep(2 * time.Second)
+		time.Sleep(6 * time.Second) // A busy manager that ignores the pause needs seconds to choose.
 		a.setPaused(false)
 	} else if a.chance(6) {
 		mend = append(mend, a.breakNode(a.one(machines)))
